@@ -1,0 +1,1 @@
+//! The operators' listener: metrics, health and the status page.

@@ -1,0 +1,1 @@
+//! The configuration file: its shape, its secrets and its validation.

@@ -1,0 +1,1 @@
+//! What Dataverse puts on the wire, as pure functions.

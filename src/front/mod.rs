@@ -1,0 +1,1 @@
+//! The callers' listener: who is calling, what they may do, and where the call goes.

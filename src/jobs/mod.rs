@@ -1,0 +1,1 @@
+//! Durable work: tickets, splits and the running of their items.

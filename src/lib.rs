@@ -1,0 +1,13 @@
+//! dvgate: a gateway in front of Microsoft Dataverse.
+
+pub mod admin;
+pub mod cli;
+pub mod config;
+pub mod dataverse;
+pub mod front;
+pub mod jobs;
+pub mod pool;
+pub mod schedule;
+pub mod simulator;
+pub mod store;
+pub mod token;

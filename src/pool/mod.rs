@@ -1,0 +1,1 @@
+//! The one send path: wait for a permit, get a token, send, replay.

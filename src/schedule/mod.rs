@@ -1,0 +1,1 @@
+//! Who goes next, on which credential, and when. No I/O and no clock: time is an argument.

@@ -1,0 +1,1 @@
+//! A stand-in for Dataverse and Entra that shares no logic with the gateway.

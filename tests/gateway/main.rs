@@ -1,0 +1,1 @@
+//! The gateway as its users meet it: real sockets, a module per behaviour.
