@@ -1,1 +1,47 @@
 //! The commands, one file each.
+
+mod logging;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+use tokio::runtime::{Builder, Runtime};
+
+/// A gateway for Microsoft Dataverse: a pool of application users behind one address.
+#[derive(Parser)]
+#[command(name = "dvgate", version)]
+enum Command {}
+
+impl Command {
+    async fn run(self) -> anyhow::Result<ExitCode> {
+        match self {}
+    }
+}
+
+/// Runs the command named on the command line.
+pub fn main() -> ExitCode {
+    start().unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        ExitCode::FAILURE
+    })
+}
+
+fn start() -> anyhow::Result<ExitCode> {
+    logging::init();
+    // A waiting caller holds a descriptor, and the usual soft limit is 1024.
+    if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
+        tracing::warn!(%error, "could not raise the limit on open files");
+    }
+    let runtime = runtime()?;
+    let outcome = runtime.block_on(Command::parse().run());
+    runtime.shutdown_background();
+    outcome
+}
+
+/// On a single core, work stealing only costs.
+fn runtime() -> std::io::Result<Runtime> {
+    match std::thread::available_parallelism()?.get() {
+        1 => Builder::new_current_thread().enable_all().build(),
+        _ => Builder::new_multi_thread().enable_all().build(),
+    }
+}
