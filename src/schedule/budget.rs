@@ -1,0 +1,175 @@
+//! When a windowed budget lets the next call go: burst, then pace, and keep room for people.
+
+use super::call::Priority::{self, Interactive};
+use super::clock::{ALREADY, Seconds};
+use super::log::Log;
+use super::trend::Trend;
+
+/// The part of a budget that may be spent without pacing.
+const FREE: f64 = 0.85;
+/// A budget of so few calls is not worth spreading out.
+const FREE_CALLS: f64 = 20.0;
+/// Bulk work's free part shrinks to nothing as people's use grows to this part of the budget.
+const PEOPLE_ACTIVE: f64 = 0.1;
+/// People are never expected to take more than this part, which leaves bulk work the rest.
+const PEOPLE_AT_MOST: f64 = 0.9;
+/// Bulk work leaves this part alone even when people are quiet.
+const STANDING_RESERVE: f64 = 0.01;
+/// The reserve for chance peaks in people's demand, in standard deviations.
+const PEAK_RESERVE: f64 = 1.0;
+/// A paced call may go this part of the window late without delaying the next one.
+const LATENESS: f64 = 0.005;
+/// The pace is worked out again after this part of the window at the latest.
+const REVIEW: f64 = 0.01;
+
+/// A budget as it stands now, in its own unit.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Terms {
+    pub limit: f64,
+    /// What a call is expected to cost, by priority.
+    pub cost: [f64; 2],
+    /// What must be left for a call to start.
+    pub minimum: f64,
+    /// What the unanswered calls are expected to cost, by priority.
+    pub pending: [f64; 2],
+    /// How long after its start a call is charged.
+    pub delay: Seconds,
+}
+
+/// The rules by which a call is let in.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Claim {
+    Ordinary(Priority),
+    /// The call is about to be refused, which is worse than breaking the pace.
+    Overdue(Priority),
+}
+
+impl Claim {
+    pub fn priority(self) -> Priority {
+        let (Self::Ordinary(priority) | Self::Overdue(priority)) = self;
+        priority
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Budget {
+    pub log: Log,
+    people: Trend,
+    /// When the last call of each priority was due, and when the next one is.
+    last: [Seconds; 2],
+    due: [Seconds; 2],
+}
+
+impl Budget {
+    pub fn new() -> Self {
+        Self {
+            log: Log::new(),
+            people: Trend::default(),
+            last: [0.0; 2],
+            due: [0.0; 2],
+        }
+    }
+
+    pub fn used(&self, terms: &Terms) -> f64 {
+        self.log.held() + terms.pending.iter().sum::<f64>()
+    }
+
+    /// What interactive calls are expected to spend per second.
+    pub fn people_rate(&self, now: Seconds) -> f64 {
+        let window = self.log.window();
+        self.people
+            .rate(now, window)
+            .max(self.log.held_by(Interactive) / window)
+    }
+
+    /// Notes that a call starts, having been let in by the last [`Self::opening`].
+    pub fn start(&mut self, now: Seconds, priority: Priority, cost: f64) {
+        let window = self.log.window();
+        self.last[priority] = self.due[priority].max(now - LATENESS * window).min(now);
+        if priority == Interactive {
+            self.people.add(now, window, cost);
+        }
+    }
+
+    /// When one more call fits under `limit`.
+    pub fn room_under(&self, now: Seconds, terms: &Terms, limit: f64) -> Seconds {
+        let frees = |amount| self.log.frees(amount).unwrap_or(now + self.log.window());
+        let when_charged = frees(self.used(terms) + terms.minimum - limit) - terms.delay;
+        let on_arrival = frees(self.log.held() + terms.minimum - limit);
+        when_charged.max(on_arrival)
+    }
+
+    /// The moment before which the call cannot go. If it is in the future, ask again then.
+    pub fn opening(&mut self, now: Seconds, terms: &Terms, claim: Claim) -> Seconds {
+        let priority = claim.priority();
+        self.due[priority] = now;
+        if terms.limit.is_infinite() {
+            return ALREADY;
+        }
+        let outlook = self.outlook(now, terms, priority);
+        let room = self.room_under(now, terms, outlook.limit);
+        let excused = matches!(claim, Claim::Overdue(_)) && outlook.free > 0.0;
+        if room <= now && !excused && outlook.counted >= outlook.free {
+            self.due[priority] = self.last[priority] + self.gap(terms, priority, &outlook);
+        }
+        room.max(self.due[priority])
+            .min(now + REVIEW * self.log.window())
+    }
+
+    fn outlook(&self, now: Seconds, terms: &Terms, priority: Priority) -> Outlook {
+        let Terms {
+            limit,
+            cost,
+            minimum,
+            ..
+        } = *terms;
+        let free = (FREE * limit).max(FREE_CALLS * minimum);
+        if priority == Interactive {
+            let counted = self.log.held_by(Interactive) + terms.pending[Interactive];
+            return Outlook {
+                limit,
+                free,
+                counted,
+                set_aside: 0.0,
+            };
+        }
+        let window = self.log.window();
+        let people = (self.people_rate(now) * window).min(PEOPLE_AT_MOST * limit);
+        let peak = PEAK_RESERVE * (people * cost[Interactive]).sqrt();
+        let reserve = (STANDING_RESERVE * limit + peak).min(limit / 10.0);
+        // Less than one call is no use to anyone, and would cost a tiny budget a whole one.
+        let reserve = if reserve < minimum { 0.0 } else { reserve };
+        let quiet = 1.0 - people / (PEOPLE_ACTIVE * limit);
+        Outlook {
+            limit: limit - reserve,
+            free: free * quiet.max(0.0),
+            counted: self.used(terms),
+            set_aside: people / window,
+        }
+    }
+
+    /// The time between calls at the fastest steady rate that never runs the budget dry: the least,
+    /// over every horizon, of what remains plus what the window frees by then, divided by the time.
+    fn gap(&self, terms: &Terms, priority: Priority, outlook: &Outlook) -> Seconds {
+        let mut available = outlook.limit - self.used(terms) + terms.cost[priority];
+        let mut rate = outlook.limit / self.log.window();
+        for (expiry, amount) in self.log.expiries() {
+            let horizon = expiry - terms.delay - self.last[priority];
+            if horizon > 0.0 && available < rate * horizon {
+                rate = available / horizon;
+            }
+            available += amount;
+        }
+        terms.cost[priority] / (rate - outlook.set_aside).max(f64::MIN_POSITIVE)
+    }
+}
+
+/// A budget as one priority sees it.
+struct Outlook {
+    limit: f64,
+    /// Calls go unpaced while `counted` is below `free`.
+    free: f64,
+    counted: f64,
+    /// Spending per second that is left to others.
+    set_aside: f64,
+}

@@ -1,0 +1,132 @@
+//! What a call asks of the scheduler, and what it gets.
+
+use std::ops::{Index, IndexMut};
+use std::time::{Duration, Instant};
+
+use sha2::{Digest, Sha256};
+
+use super::clock::Seconds;
+use super::credential::CredentialId;
+use super::log::Mark;
+use super::queue::Ticket;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Priority {
+    Interactive,
+    Bulk,
+}
+
+impl Priority {
+    /// Most urgent first.
+    pub const ALL: [Self; 2] = [Self::Interactive, Self::Bulk];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Interactive => "interactive",
+            Self::Bulk => "bulk",
+        }
+    }
+}
+
+/// Pairs of values, one for each priority, are arrays indexed by it.
+impl<T> Index<Priority> for [T; 2] {
+    type Output = T;
+
+    fn index(&self, priority: Priority) -> &T {
+        &self[priority as usize]
+    }
+}
+
+impl<T> IndexMut<Priority> for [T; 2] {
+    fn index_mut(&mut self, priority: Priority) -> &mut T {
+        &mut self[priority as usize]
+    }
+}
+
+/// The first 64 bits of a SHA-256 digest. Calls with the same one prefer the same credential.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Affinity(u64);
+
+impl Affinity {
+    pub fn of(key: impl AsRef<[u8]>) -> Self {
+        let digest: [u8; 32] = Sha256::digest(key).into();
+        Self(u64::from_be_bytes(std::array::from_fn(|i| digest[i])))
+    }
+
+    /// The rendezvous weight of a call on a credential. Both digests are uniform already, so a
+    /// folded multiplication mixes them well enough and nothing is hashed per credential.
+    pub(super) fn weight(self, credential: Self) -> u64 {
+        let product = u128::from(self.0 ^ credential.0) * u128::from(credential.0 | 1 << 63 | 1);
+        (product >> 64) as u64 ^ product as u64
+    }
+}
+
+/// A position in the order of arrival.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Place(pub(super) u64);
+
+#[derive(Clone, Copy, Debug)]
+pub struct Request<'a> {
+    pub affinity: Affinity,
+    pub caller: &'a str,
+    pub priority: Priority,
+    /// `None` for a job, which is never refused and does not count against `max_queue`.
+    pub deadline: Option<Instant>,
+    /// The place that the call already has, if any. No two waiting calls may have the same.
+    pub place: Option<Place>,
+    /// The call was admitted before, so a full queue does not turn it away.
+    pub replay: bool,
+}
+
+#[derive(Debug)]
+#[must_use]
+pub enum Admission {
+    Granted(Grant),
+    Queued(Ticket),
+    Refused(Refusal),
+}
+
+/// One slot of one credential. It must go back through `release` or `give_back`.
+#[derive(Debug)]
+#[must_use]
+pub struct Grant {
+    pub(super) credential: CredentialId,
+    pub(super) place: Place,
+    pub(super) priority: Priority,
+    /// `None` once the call has been entered in the budgets.
+    pub(super) departure: Option<Departure>,
+}
+
+impl Grant {
+    pub fn credential(&self) -> CredentialId {
+        self.credential
+    }
+
+    /// The place to ask for when replaying this call.
+    pub fn place(&self) -> Place {
+        self.place
+    }
+}
+
+/// How things stood when a call was granted, which is what its answer has to be read against.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Departure {
+    pub at: Seconds,
+    pub usual_latency: Seconds,
+    pub requests: Mark,
+    pub execution: Mark,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Refusal {
+    pub reason: Reason,
+    /// Time until a credential can be free, and at least a second.
+    pub retry_after: Duration,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reason {
+    QueueFull,
+    QueueTimeout,
+    NoCredential,
+}

@@ -1,0 +1,281 @@
+//! One credential: its slots, its two budgets, its bench and its standing.
+
+use std::time::Instant;
+
+use super::budget::{Claim, Terms};
+use super::call::{Departure, Priority};
+use super::clock::{ALREADY, Clock, NEVER, Seconds, duration};
+use super::execution::Execution;
+use super::limits::{Exceeded, Feedback, Learned, Lesson, Limits, Share};
+use super::requests::Requests;
+use super::snapshot::{Constraint, CredentialSnapshot, Usage};
+
+/// Slots kept for chance peaks in people's calls, in standard deviations.
+const PEAK_SLOTS: f64 = 3.0;
+
+/// Names a credential for the life of its scheduler.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct CredentialId(pub(super) usize);
+
+impl CredentialId {
+    /// Counts from zero, in the order in which credentials were first added.
+    pub fn index(self) -> usize {
+        self.0
+    }
+}
+
+/// Whether a credential has a token that works.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Standing {
+    Ready,
+    /// A token is on its way, and calls may wait for it.
+    Pending {
+        not_before: Option<Instant>,
+    },
+    /// Set aside until a probe succeeds. Only jobs wait for it.
+    Out {
+        next_probe: Instant,
+    },
+}
+
+#[derive(Debug)]
+pub(super) struct Credential {
+    /// A removed credential keeps its history, in case it is added again.
+    pub removed: bool,
+    pub standing: Standing,
+    pub share: Share,
+    pub limits: Limits,
+    benched_until: Seconds,
+    learned_slots: Lesson<u32>,
+    in_flight: [u32; 2],
+    unanswered: [u32; 2],
+    requests: Requests,
+    execution: Execution,
+}
+
+impl Credential {
+    pub fn new(limits: Limits) -> Self {
+        Self {
+            removed: false,
+            standing: Standing::Ready,
+            share: Share::WHOLE,
+            limits,
+            benched_until: ALREADY,
+            learned_slots: Lesson::NONE,
+            in_flight: [0; 2],
+            unanswered: [0; 2],
+            requests: Requests::new(),
+            execution: Execution::new(),
+        }
+    }
+
+    fn advance(&mut self, now: Seconds) {
+        self.requests.advance(now, &self.limits);
+        self.execution
+            .budget
+            .log
+            .slide(now, self.requests.budget.log.window());
+    }
+
+    fn terms(&mut self, now: Seconds) -> (Terms, Terms) {
+        self.advance(now);
+        (
+            self.requests
+                .terms(now, self.share.requests, self.unanswered),
+            self.execution
+                .terms(now, &self.limits, self.share.execution, self.unanswered),
+        )
+    }
+
+    fn in_flight(&self) -> u32 {
+        self.in_flight.iter().sum()
+    }
+
+    fn slots(&self, now: Seconds) -> u32 {
+        let configured = self.limits.concurrency;
+        let own = self.share.slots.min(configured);
+        match self.learned_slots.get(now) {
+            Some(learned) if learned < configured && own > 0 => {
+                let scaled = u64::from(own) * u64::from(learned) / u64::from(configured);
+                (scaled as u32).max(1)
+            }
+            _ => own,
+        }
+    }
+
+    /// The free slots that bulk work leaves to people: what their recent calls would occupy at a peak.
+    fn reserved_slots(&self, now: Seconds) -> u32 {
+        let usual = self.requests.budget.people_rate(now)
+            * self.execution.usual_latency(Priority::Interactive);
+        let peak = (usual + PEAK_SLOTS * usual.sqrt()).round() as u32;
+        peak.min(self.slots(now) / 2)
+            .saturating_sub(self.in_flight[Priority::Interactive])
+    }
+
+    /// What keeps a call from going now, and when to ask again if nothing else happens.
+    pub fn obstacle(&mut self, now: Seconds, claim: Claim) -> Option<(Constraint, Seconds)> {
+        if self.removed || self.standing != Standing::Ready {
+            return Some((Constraint::Token, NEVER));
+        }
+        if now < self.benched_until {
+            return Some((Constraint::Bench, self.benched_until));
+        }
+        let free = self.slots(now).saturating_sub(self.in_flight());
+        if free == 0 {
+            return Some((Constraint::Slots, NEVER));
+        }
+        let (requests, execution) = self.terms(now);
+        // At most half are reserved, so a call is in flight, and its end brings another look.
+        if claim.priority() == Priority::Bulk && free <= self.reserved_slots(now) {
+            return Some((Constraint::Slots, NEVER));
+        }
+        let requests = self.requests.budget.opening(now, &requests, claim);
+        let execution = self.execution.budget.opening(now, &execution, claim);
+        let (constraint, until) = if requests >= execution {
+            (Constraint::Requests, requests)
+        } else {
+            (Constraint::Execution, execution)
+        };
+        (now < until).then_some((constraint, until))
+    }
+
+    /// The soonest that any call could go, however well things turn out.
+    pub fn soonest(&mut self, now: Seconds, clock: Clock) -> Seconds {
+        let token = match self.standing {
+            _ if self.removed => return NEVER,
+            Standing::Out { .. } => return NEVER,
+            Standing::Pending {
+                not_before: Some(at),
+            } => clock.seconds(at),
+            Standing::Pending { not_before: None } | Standing::Ready => ALREADY,
+        };
+        let (requests, execution) = self.terms(now);
+        // An answer can raise an estimated limit, and a share can grow.
+        let budgets = if self.in_flight() == 0 && self.share == Share::WHOLE {
+            let time = self
+                .execution
+                .budget
+                .room_under(now, &execution, execution.limit);
+            time.max(
+                self.requests
+                    .budget
+                    .room_under(now, &requests, requests.limit),
+            )
+        } else {
+            self.requests
+                .budget
+                .room_under(now, &requests, self.requests.cap())
+        };
+        token.max(self.benched_until).max(budgets)
+    }
+
+    pub fn start(&mut self, now: Seconds, priority: Priority) -> Departure {
+        self.in_flight[priority] += 1;
+        self.unanswered[priority] += 1;
+        self.requests.budget.start(now, priority, 1.0);
+        self.execution.start(now, priority);
+        Departure {
+            at: now,
+            usual_latency: self.execution.usual_latency(priority),
+            requests: self.requests.budget.log.mark(),
+            execution: self.execution.budget.log.mark(),
+        }
+    }
+
+    /// Stops expecting an answer, and spends nothing.
+    pub fn withdraw(&mut self, priority: Priority, departure: &Departure) {
+        self.unanswered[priority] -= 1;
+        self.execution.stop(priority, departure);
+    }
+
+    /// Enters a call in the budgets and learns from its answer.
+    pub fn settle(
+        &mut self,
+        now: Seconds,
+        priority: Priority,
+        departure: &Departure,
+        feedback: Feedback,
+    ) -> Option<Learned> {
+        self.advance(now);
+        self.withdraw(priority, departure);
+        self.requests.record(now, priority, departure);
+        // The headers can show a full budget during throttling, so a 429's are not read.
+        if let Some(throttle) = feedback.throttle {
+            self.bench(now + throttle.retry_after.as_secs_f64());
+            return self.learn(now, departure, throttle.exceeded);
+        }
+        self.execution.record(now, priority, departure);
+        if let Some(remaining) = feedback.remaining_requests {
+            self.requests
+                .read(now, remaining, departure, self.unanswered.iter().sum());
+        }
+        if let Some(remaining) = feedback.remaining_execution {
+            self.execution.read(now, remaining, departure);
+        }
+        None
+    }
+
+    fn learn(
+        &mut self,
+        now: Seconds,
+        departure: &Departure,
+        exceeded: Exceeded,
+    ) -> Option<Learned> {
+        match exceeded {
+            Exceeded::Concurrency { limit } => {
+                let limit = limit.filter(|limit| (1..self.limits.concurrency).contains(limit))?;
+                self.learned_slots
+                    .learn(now, limit)
+                    .then_some(Learned::Concurrency(limit))
+            }
+            Exceeded::Requests { limit, window } => {
+                self.requests.learn(now, &self.limits, limit?, window)
+            }
+            Exceeded::Execution { limit, window } => {
+                self.execution
+                    .learn(now, departure, self.share.execution, limit, window)
+            }
+            Exceeded::Unknown => None,
+        }
+    }
+
+    pub fn free_slot(&mut self, priority: Priority) {
+        self.in_flight[priority] -= 1;
+    }
+
+    pub fn spend(&mut self, now: Seconds) {
+        self.advance(now);
+        self.requests.record_unseen(now);
+    }
+
+    pub fn bench(&mut self, until: Seconds) {
+        self.benched_until = self.benched_until.max(until);
+    }
+
+    pub fn snapshot(
+        &mut self,
+        now: Seconds,
+        id: CredentialId,
+        priority: Priority,
+    ) -> CredentialSnapshot {
+        let (requests, execution) = self.terms(now);
+        CredentialSnapshot {
+            id,
+            standing: self.standing,
+            benched_for: (now < self.benched_until).then(|| duration(self.benched_until - now)),
+            share: self.share,
+            in_flight: self.in_flight(),
+            slots: self.slots(now),
+            window: duration(self.requests.budget.log.window()),
+            requests: Usage::of(&self.requests.budget, &requests, self.requests.cap()),
+            execution: Usage::of(
+                &self.execution.budget,
+                &execution,
+                self.execution.cap(&self.limits),
+            ),
+            constraint: self
+                .obstacle(now, Claim::Ordinary(priority))
+                .map(|(constraint, _)| constraint),
+        }
+    }
+}

@@ -1,0 +1,130 @@
+//! The limits that a pool is given, and what the service says about them.
+
+use std::time::Duration;
+
+use super::clock::{ALREADY, Seconds};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Settings {
+    pub limits: Limits,
+    /// A cap on calls in flight over all credentials together, removed ones included.
+    pub max_in_flight: Option<u32>,
+    /// How many calls with a deadline may wait.
+    pub max_queue: usize,
+    pub discipline: Discipline,
+}
+
+/// Caps on each credential. What is learned from the service only lowers them.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Limits {
+    pub concurrency: u32,
+    pub requests: Option<u64>,
+    pub window: Duration,
+    /// A cap on execution time per window. `None`, the usual case, leaves the budget to be learned.
+    pub execution: Option<Duration>,
+}
+
+/// The order of waiting calls of one priority.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Discipline {
+    /// Callers take turns; each caller's calls keep their order.
+    EvenShares,
+    /// Order of arrival.
+    Fifo,
+}
+
+/// This replica's part of a credential's limits. The budgets are fractions, from 0 to 1, so that
+/// they also divide limits that were learned.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Share {
+    /// Out of the configured concurrency.
+    pub slots: u32,
+    pub requests: f64,
+    pub execution: f64,
+}
+
+impl Share {
+    pub const WHOLE: Self = Self {
+        slots: u32::MAX,
+        requests: 1.0,
+        execution: 1.0,
+    };
+    pub const NONE: Self = Self {
+        slots: 0,
+        requests: 0.0,
+        execution: 0.0,
+    };
+}
+
+/// What the head of an answer says about its credential.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Feedback {
+    pub remaining_requests: Option<u64>,
+    pub remaining_execution: Option<Duration>,
+    /// Only for a 429 about this user.
+    pub throttle: Option<Throttle>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Throttle {
+    pub exceeded: Exceeded,
+    pub retry_after: Duration,
+}
+
+/// The limit that a 429 names, with the figures in its message.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Exceeded {
+    Concurrency {
+        limit: Option<u32>,
+    },
+    Requests {
+        limit: Option<u64>,
+        window: Option<Duration>,
+    },
+    Execution {
+        limit: Option<Duration>,
+        window: Option<Duration>,
+    },
+    Unknown,
+}
+
+/// A limit that a 429 has just lowered.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Learned {
+    Concurrency(u32),
+    Requests {
+        limit: u64,
+        window: Duration,
+    },
+    /// In latency per window, since the service does not say what it charges.
+    Execution(Duration),
+}
+
+/// Something learned from a 429. It lapses, because an environment's limits can be raised.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Lesson<T> {
+    value: Option<T>,
+    until: Seconds,
+}
+
+impl<T: Copy + PartialEq> Lesson<T> {
+    pub const NONE: Self = Self {
+        value: None,
+        until: ALREADY,
+    };
+    const LIFETIME: Seconds = 3600.0;
+
+    pub fn get(&self, now: Seconds) -> Option<T> {
+        self.value.filter(|_| now < self.until)
+    }
+
+    /// Returns whether this is news.
+    pub fn learn(&mut self, now: Seconds, value: T) -> bool {
+        let news = self.get(now) != Some(value);
+        *self = Self {
+            value: Some(value),
+            until: now + Self::LIFETIME,
+        };
+        news
+    }
+}
