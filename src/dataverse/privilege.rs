@@ -1,0 +1,143 @@
+//! What a request asks for beyond reading data as the pool's user.
+
+use std::fmt;
+
+use http::{HeaderMap, Method};
+
+use super::{is_one_of, mentions, target};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Privilege {
+    /// Acting as another user.
+    Impersonation,
+    /// Skipping plug-ins, workflows or flows.
+    Bypass,
+    /// Having the service call a URL of the caller's choice.
+    Callback,
+}
+
+impl Privilege {
+    const ALL: [Self; 3] = [Self::Impersonation, Self::Bypass, Self::Callback];
+
+    pub fn of_header(name: &[u8], value: &[u8]) -> Option<Self> {
+        if name.eq_ignore_ascii_case(b"prefer") {
+            return asks_for_callback(value).then_some(Self::Callback);
+        }
+        Self::named(name)
+    }
+
+    /// Punctuation is ignored, since servers differ on whether `_`, `-` and `.` are the same.
+    fn named(name: &[u8]) -> Option<Self> {
+        const OPENINGS: [(&str, Privilege); 7] = [
+            ("callerobjectid", Privilege::Impersonation),
+            ("mscrmcaller", Privilege::Impersonation),
+            ("mscrmbypass", Privilege::Bypass),
+            ("mscrmsuppresscallback", Privilege::Bypass),
+            ("bypassbusinesslogicexecution", Privilege::Bypass),
+            ("bypasscustompluginexecution", Privilege::Bypass),
+            ("suppresscallbackregistrationexpanderjob", Privilege::Bypass),
+        ];
+        // In a query, `@name` is an alias of the caller's own choosing.
+        if name.starts_with(b"@") {
+            return None;
+        }
+        OPENINGS.into_iter().find_map(|(opening, privilege)| {
+            let letters = name.iter().filter(|byte| byte.is_ascii_alphanumeric());
+            letters
+                .map(u8::to_ascii_lowercase)
+                .take(opening.len())
+                .eq(opening.bytes())
+                .then_some(privilege)
+        })
+    }
+}
+
+impl fmt::Display for Privilege {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Impersonation => "impersonation",
+            Self::Bypass => "bypass",
+            Self::Callback => "callback",
+        })
+    }
+}
+
+/// A set of privileges.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Privileges([bool; Privilege::ALL.len()]);
+
+impl Privileges {
+    /// What a request's headers and query ask for. The parts of a `$batch` can ask for more.
+    pub fn asked_by(target: &str, headers: &HeaderMap) -> Self {
+        let in_headers = headers
+            .iter()
+            .filter_map(|(name, value)| Privilege::of_header(name.as_ref(), value.as_bytes()));
+        in_headers.chain(in_query(target.as_bytes())).collect()
+    }
+
+    pub fn contains(self, privilege: Privilege) -> bool {
+        self.0[privilege as usize]
+    }
+
+    pub fn iter(self) -> impl Iterator<Item = Privilege> {
+        Privilege::ALL
+            .into_iter()
+            .filter(move |&privilege| self.contains(privilege))
+    }
+}
+
+impl Extend<Privilege> for Privileges {
+    fn extend<I: IntoIterator<Item = Privilege>>(&mut self, privileges: I) {
+        for privilege in privileges {
+            self.0[privilege as usize] = true;
+        }
+    }
+}
+
+impl FromIterator<Privilege> for Privileges {
+    fn from_iter<I: IntoIterator<Item = Privilege>>(privileges: I) -> Self {
+        let mut set = Self::default();
+        set.extend(privileges);
+        set
+    }
+}
+
+/// Whether a request may change data, by its method or by a header that overrides the method.
+pub fn writes(method: &Method, headers: &HeaderMap) -> bool {
+    is_write(method.as_str().as_bytes())
+        || headers
+            .iter()
+            .any(|(name, value)| overrides_to_write(name.as_ref(), value.as_bytes()))
+}
+
+pub(super) fn is_write(method: &[u8]) -> bool {
+    !is_one_of(method, &["GET", "HEAD"])
+}
+
+pub(super) fn overrides_to_write(name: &[u8], value: &[u8]) -> bool {
+    is_one_of(
+        name,
+        &[
+            "x-http-method",
+            "x-http-method-override",
+            "x-method-override",
+        ],
+    ) && is_write(value)
+}
+
+/// The service documents no query form of these headers; treating them alike is a precaution.
+pub(super) fn in_query(target: &[u8]) -> impl Iterator<Item = Privilege> {
+    target::parameter_names(target).filter_map(|name| Privilege::named(&name))
+}
+
+fn asks_for_callback(prefer: &[u8]) -> bool {
+    let pieces = || prefer.split(|&byte| byte == b'"');
+    // With escapes or an open quote, parsers disagree on what is quoted.
+    if prefer.contains(&b'\\') || pieces().count() % 2 == 0 {
+        return mentions(prefer, "callback");
+    }
+    pieces()
+        .step_by(2)
+        .any(|unquoted| mentions(unquoted, "callback"))
+}

@@ -1,0 +1,195 @@
+//! Tells apart the answers by which the service declines to run a call.
+
+use std::time::{Duration, SystemTime};
+
+use http::{HeaderMap, StatusCode};
+
+use super::budget::{retry_after, stated_pause, thousandths};
+use super::{Fault, pack, target};
+
+const TOO_MANY_REQUESTS: u32 = 0x8007_2322;
+const TOO_MUCH_TIME: u32 = 0x8007_2321;
+const TOO_MANY_AT_ONCE: u32 = 0x8007_2326;
+const SQL_ERROR: u32 = 0x8004_4150;
+const SQL_DEADLOCK: u64 = 1205;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Refusal {
+    /// A 429; nothing ran.
+    Throttled(Throttle),
+    /// A `$batch` that met a 429 on its way; the parts before that one stand.
+    PartlyExecuted(Throttle),
+    /// The caller, or the user it impersonates, cannot use the environment at all.
+    NotAUser(Exclusion),
+    /// The database rolled the call back to end a deadlock.
+    Deadlock,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Throttle {
+    pub cause: Cause,
+    pub retry_after: Duration,
+}
+
+/// The limit behind a 429, with the figures that its message gives. A figure is never zero.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Cause {
+    Requests {
+        limit: Option<u32>,
+        window: Option<Duration>,
+    },
+    ExecutionTime {
+        limit: Option<Duration>,
+        window: Option<Duration>,
+    },
+    Concurrency {
+        limit: Option<u32>,
+    },
+    /// The answer does not say, so the user is assumed to be over some limit.
+    User,
+    /// A lock, the database or a feature's own limit: another user would fare no better.
+    Environment,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+pub enum Exclusion {
+    #[error("the application is not a user of this environment")]
+    NotAMember,
+    #[error("the application user has no security role")]
+    NoRoles,
+    #[error("the application user is disabled or in no business unit")]
+    Disabled,
+    #[error("the environment is in administration mode")]
+    AdminOnly,
+}
+
+impl Refusal {
+    /// As much of a body as is worth reading for [`Self::classify`].
+    pub const BODY_LIMIT: usize = 1 << 20;
+
+    /// Whether an answer of this status can be a refusal, so that its body is worth reading.
+    pub fn is_possible(status: StatusCode) -> bool {
+        matches!(status.as_u16(), 401 | 403 | 429 | 500)
+    }
+
+    /// `None` for an answer that is the call's own result. `body` may be cut short.
+    pub fn classify(
+        target: &str,
+        status: StatusCode,
+        headers: &HeaderMap,
+        body: &[u8],
+        now: SystemTime,
+    ) -> Option<Self> {
+        if let Some(reply) = pack::Reply::read(headers, body) {
+            // Whatever else stopped a batch, its earlier parts ran, so it cannot be sent again.
+            return (status == StatusCode::TOO_MANY_REQUESTS)
+                .then(|| Self::PartlyExecuted(Throttle::inside(&reply, headers, now)));
+        }
+        let fault = Fault::read(body);
+        match (status.as_u16(), fault.code) {
+            (429, _) => Some(Self::Throttled(Throttle {
+                cause: Cause::of(target, &fault),
+                retry_after: retry_after(headers, now),
+            })),
+            (401 | 403, Some(code)) => Exclusion::of(code).map(Self::NotAUser),
+            (500, Some(SQL_ERROR)) => {
+                let number = figure_after(&fault.message.to_ascii_lowercase(), "sql number:");
+                (number == Some(SQL_DEADLOCK * 1000)).then_some(Self::Deadlock)
+            }
+            _ => None,
+        }
+    }
+}
+
+impl Throttle {
+    fn inside(reply: &pack::Reply, outer: &HeaderMap, now: SystemTime) -> Self {
+        let refused = reply
+            .parts
+            .iter()
+            .find(|part| part.status == StatusCode::TOO_MANY_REQUESTS);
+        let inner_pause = refused.and_then(|part| stated_pause(&part.headers, now));
+        Self {
+            cause: refused.map_or(Cause::User, |part| Cause::of("", &Fault::read(&part.body))),
+            retry_after: inner_pause
+                .max(stated_pause(outer, now))
+                .unwrap_or_else(|| retry_after(outer, now)),
+        }
+    }
+}
+
+impl Cause {
+    pub fn is_about_user(self) -> bool {
+        self != Self::Environment
+    }
+
+    /// A name for metrics and logs.
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Requests { .. } => "requests",
+            Self::ExecutionTime { .. } => "execution_time",
+            Self::Concurrency { .. } => "concurrency",
+            Self::User => "unknown",
+            Self::Environment => "environment",
+        }
+    }
+
+    fn of(target: &str, fault: &Fault) -> Self {
+        let message = fault.message.to_ascii_lowercase();
+        let limit = figure_after(&message, "limit of")
+            .map(|n| n / 1000)
+            .filter(|&n| n > 0);
+        let count = limit.and_then(|n| u32::try_from(n).ok());
+        let window = figure_after(&message, "window of")
+            .filter(|&n| n > 0)
+            .map(Duration::from_millis);
+        let code_by_message = || {
+            let openings = [
+                ("number of requests exceeded", TOO_MANY_REQUESTS),
+                ("combined execution time", TOO_MUCH_TIME),
+                ("number of concurrent requests exceeded", TOO_MANY_AT_ONCE),
+            ];
+            openings
+                .into_iter()
+                .find_map(|(words, code)| message.contains(words).then_some(code))
+        };
+        let names_the_environment = [
+            "cannot start the requested operation",
+            "too many concurrent requests detected",
+        ]
+        .iter()
+        .any(|words| message.contains(words));
+        match fault.code.or_else(code_by_message) {
+            Some(TOO_MANY_REQUESTS) => Self::Requests {
+                limit: count,
+                window,
+            },
+            Some(TOO_MUCH_TIME) => Self::ExecutionTime {
+                limit: limit.map(Duration::from_millis),
+                window,
+            },
+            Some(TOO_MANY_AT_ONCE) => Self::Concurrency { limit: count },
+            Some(_) => Self::Environment,
+            None if names_the_environment || target::is_search(target) => Self::Environment,
+            None => Self::User,
+        }
+    }
+}
+
+impl Exclusion {
+    fn of(code: u32) -> Option<Self> {
+        match code {
+            0x8007_2560 => Some(Self::NotAMember),
+            0x8004_2f09 => Some(Self::NoRoles),
+            0x8004_0225 => Some(Self::Disabled),
+            0x8004_a113 => Some(Self::AdminOnly),
+            _ => None,
+        }
+    }
+}
+
+/// The number that follows `words`, in thousandths.
+fn figure_after(message: &str, words: &str) -> Option<u64> {
+    let rest = message.split_once(words)?.1.trim_start();
+    let figure = rest.split(|c| !matches!(c, '0'..='9' | ',' | '.')).next()?;
+    thousandths(figure.trim_end_matches(['.', ',']).as_bytes())
+}

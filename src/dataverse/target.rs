@@ -1,0 +1,73 @@
+//! What a request's URL says about it.
+
+use std::borrow::Cow;
+
+use percent_encoding::percent_decode;
+
+use super::{after, is_one_of, mentions, split_once};
+
+/// Whether the service could take this for `$batch`, however it is spelled.
+pub fn is_batch(target: impl AsRef<[u8]>) -> bool {
+    let path = decoded_path(target.as_ref());
+    let mut segments = path.rsplit(|byte| b"/\\".contains(byte));
+    // Text in a key, as in `files(path='a/$batch')`, is followed by the key's closing quote.
+    let mut in_key = false;
+    segments.any(|segment| {
+        in_key |= segment.contains(&b'\'');
+        let name = segment.trim_ascii_start();
+        let is_marked = ["$batch", "%24batch", "%u0024batch"]
+            .iter()
+            .any(|mark| after(name, mark).is_some());
+        is_marked && (!in_key || mentions(&path, ".."))
+    })
+}
+
+/// Dataverse search, which has limits of its own.
+pub(super) fn is_search(target: &str) -> bool {
+    let path = decoded_path(target.as_bytes());
+    after(&path, "/api/search/").is_some()
+        || is_one_of(
+            last_segments(&path).1,
+            &["searchquery", "searchsuggest", "searchautocomplete"],
+        )
+}
+
+/// A property's raw content, such as a file.
+pub(super) fn is_raw_value(target: &[u8]) -> bool {
+    is_one_of(last_segments(path(target)).1, &["$value", "%24value"])
+}
+
+/// One column of one record: `accounts(…)/sample_file`.
+pub(super) fn is_column(target: &[u8]) -> bool {
+    let path = decoded_path(target);
+    let (record, column) = last_segments(&path);
+    record.ends_with(b")")
+        && column
+            .iter()
+            .all(|&byte| byte.is_ascii_alphanumeric() || byte == b'_')
+}
+
+/// The decoded names of the query's parameters.
+pub(super) fn parameter_names(target: &[u8]) -> impl Iterator<Item = Cow<'_, [u8]>> {
+    let queries = split_once(target, b'?').into_iter();
+    queries
+        .flat_map(|(_, query)| query.split(|&byte| byte == b'&'))
+        .map(|pair| percent_decode(split_once(pair, b'=').map_or(pair, |(name, _)| name)).into())
+}
+
+pub(super) fn decoded_path(target: &[u8]) -> Cow<'_, [u8]> {
+    percent_decode(path(target)).into()
+}
+
+/// A path's last segment, and all that precedes it.
+pub(super) fn last_segments(path: &[u8]) -> (&[u8], &[u8]) {
+    let path = path.strip_suffix(b"/").unwrap_or(path);
+    match memchr::memrchr(b'/', path) {
+        Some(at) => (&path[..at], &path[at + 1..]),
+        None => (b"", path),
+    }
+}
+
+fn path(target: &[u8]) -> &[u8] {
+    split_once(target, b'?').map_or(target, |(path, _)| path)
+}
