@@ -1,5 +1,7 @@
 //! The commands, one file each.
 
+mod check;
+mod init;
 mod logging;
 
 use std::process::ExitCode;
@@ -10,11 +12,17 @@ use tokio::runtime::{Builder, Runtime};
 /// A gateway for Microsoft Dataverse: a pool of application users behind one address.
 #[derive(Parser)]
 #[command(name = "dvgate", version)]
-enum Command {}
+enum Command {
+    Init(init::Args),
+    Check(check::Args),
+}
 
 impl Command {
     async fn run(self) -> anyhow::Result<ExitCode> {
-        match self {}
+        match self {
+            Self::Init(args) => init::run(args).await,
+            Self::Check(args) => check::run(args).await,
+        }
     }
 }
 

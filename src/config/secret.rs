@@ -70,6 +70,13 @@ impl Field<'_> {
     fn elsewhere(&self) -> Result<Secret, Fault> {
         match self.entries().as_deref() {
             Some([place]) if place.key == "env" => place.variable(),
+            Some([default, place] | [place, default])
+                if (place.key, default.key) == ("env", "default") =>
+            {
+                place
+                    .variable()
+                    .or_else(|_| default.text().map(Secret::new))
+            }
             Some([place]) if place.key == "file" => place.file(),
             _ => Err(self.must_be("text in quotes, { env = \"NAME\" } or { file = \"path\" }")),
         }

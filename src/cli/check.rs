@@ -1,0 +1,173 @@
+//! `dvgate check`: finds set-up mistakes, and says how to mend each.
+
+mod probe;
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use futures_util::{StreamExt, stream};
+
+use self::probe::{Problem, User};
+use crate::config::{Config, CredentialConfig, PoolConfig};
+
+const PROBES_AT_ONCE: usize = 8;
+
+/// Validate the configuration, and try each credential
+#[derive(clap::Args)]
+pub struct Args {
+    /// The configuration file
+    #[arg(long, value_name = "FILE", default_value = "dvgate.toml")]
+    config: PathBuf,
+    /// Validate the file only, and call nothing
+    #[arg(long)]
+    offline: bool,
+}
+
+pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let config = Config::load(&args.config)?;
+    let mut report = Report {
+        out: io::stdout(),
+        problems: 0,
+    };
+    writeln!(report.out, "{} is valid.", args.config.display())?;
+
+    // Kept across pools, which count their users' budgets apart.
+    let mut earlier = Vec::new();
+    for pool in &config.pools {
+        writeln!(
+            report.out,
+            "\nPool {}: {}/ goes to {}",
+            pool.name, pool.prefix, pool.url
+        )?;
+        let first = earlier.len();
+        let mut probes = stream::iter(&pool.credentials)
+            .map(async |credential| {
+                let outcome = if args.offline {
+                    None
+                } else {
+                    Some(probe::run(pool, credential).await)
+                };
+                (credential, outcome)
+            })
+            .buffered(PROBES_AT_ONCE);
+        while let Some((credential, outcome)) = probes.next().await {
+            let label = label(credential);
+            match outcome {
+                None => report.row("-", &label, "not tried")?,
+                Some(Err(problem)) => report.problem(&label, &problem)?,
+                Some(Ok(None)) => report.row("ok", &label, "got a token")?,
+                Some(Ok(Some(user))) => {
+                    let member = Member {
+                        pool,
+                        credential,
+                        user,
+                    };
+                    match member.conflict(&earlier) {
+                        Some(problem) => report.problem(&label, &problem)?,
+                        None => report.row("ok", &label, &member.user.to_string())?,
+                    }
+                    earlier.push(member);
+                }
+            }
+        }
+        for problem in limits_above_advertised(pool, &earlier[first..]) {
+            report.problem("limits", &problem)?;
+        }
+    }
+
+    let callers: Vec<_> = config.callers.iter().map(|caller| &*caller.name).collect();
+    writeln!(report.out, "\nCallers: {}", callers.join(", "))?;
+    Ok(report.finish()?)
+}
+
+fn label(credential: &CredentialConfig) -> String {
+    match credential.client_id().filter(|id| **id != credential.name) {
+        Some(id) => format!("{} ({id})", credential.name),
+        None => credential.name.to_string(),
+    }
+}
+
+/// A credential that works.
+struct Member<'a> {
+    pool: &'a PoolConfig,
+    credential: &'a CredentialConfig,
+    user: User,
+}
+
+impl Member<'_> {
+    fn conflict(&self, earlier: &[Self]) -> Option<Problem> {
+        let same_user =
+            |other: &&Self| other.pool.url == self.pool.url && other.user.id == self.user.id;
+        if let Some(twin) = earlier.iter().find(same_user) {
+            return Some(Problem::new(
+                format!(
+                    "is the same user as {} of pool {}, so together they overrun its limits",
+                    twin.credential.name, twin.pool.name
+                ),
+                "give each credential its own application and application user",
+            ));
+        }
+        let roles = self.user.roles.as_ref()?;
+        let (model, model_roles) = earlier
+            .iter()
+            .filter(|other| other.pool.name == self.pool.name)
+            .find_map(|other| Some((&other.credential.name, other.user.roles.as_ref()?)))?;
+        (roles != model_roles).then(|| {
+            Problem::new(
+                format!("its roles {roles:?} differ from those of {model}, {model_roles:?}"),
+                "give all users of a pool the same roles, or a call's result depends on who carries it",
+            )
+        })
+    }
+}
+
+/// The environment tells only what is left of a budget. The idlest user's figure stands for the
+/// limit, with some slack for calls made a moment ago, such as those of an earlier check.
+fn limits_above_advertised(pool: &PoolConfig, members: &[Member]) -> impl Iterator<Item = Problem> {
+    let remaining = || members.iter().map(|member| member.user.remaining);
+    let requests = remaining().filter_map(|left| left.requests).max();
+    let execution = remaining().filter_map(|left| left.execution).max();
+    let seconds = |time: std::time::Duration| time.as_secs();
+    [
+        ("requests", "", pool.requests.map(u64::from), requests.map(|left| u64::from(left) + 1)),
+        ("execution", "s", pool.execution.map(seconds), execution.map(seconds)),
+    ]
+    .into_iter()
+    .filter_map(|(key, unit, configured, advertised)| {
+        let (configured, advertised) = configured.zip(advertised)?;
+        let slack = (configured / 10).max(10);
+        (configured.saturating_sub(advertised) > slack).then(|| {
+            Problem::new(
+                format!("`{key}` is {configured}{unit}, but the environment advertises {advertised}{unit}"),
+                format!("lower `{key}`; or, if these users are busy now, check again when they are idle"),
+            )
+        })
+    })
+}
+
+struct Report {
+    out: io::Stdout,
+    problems: usize,
+}
+
+impl Report {
+    fn row(&mut self, verdict: &str, subject: &str, text: &str) -> io::Result<()> {
+        writeln!(self.out, "  {verdict:<4}  {subject}: {text}")
+    }
+
+    fn problem(&mut self, subject: &str, problem: &Problem) -> io::Result<()> {
+        self.problems += 1;
+        self.row("FAIL", subject, &problem.cause)?;
+        self.row("", "fix", &problem.fix)
+    }
+
+    fn finish(mut self) -> io::Result<ExitCode> {
+        match self.problems {
+            0 => return Ok(ExitCode::SUCCESS),
+            1 => writeln!(self.out, "\n1 problem.")?,
+            count => writeln!(self.out, "\n{count} problems.")?,
+        }
+        Ok(ExitCode::FAILURE)
+    }
+}
