@@ -1,0 +1,262 @@
+//! One way to run a statement on either database.
+//!
+//! Statements are written for PostgreSQL, with `?` for a parameter and `NOW_MS` for the database's
+//! clock in Unix milliseconds. Columns are `BIGINT`, `TEXT` or `BYTEA`. `= ANY (ARRAY(…))` stands
+//! where PostgreSQL must run a subquery just once and probe an index with its result.
+
+use std::{fmt::Write, sync::Arc, time::Duration};
+
+use sqlx::{
+    Any, AnyConnection, AnyPool, Arguments, AssertSqlSafe, Connection, Encode, FromRow, Type,
+    any::{AnyArguments, AnyRow},
+};
+use tokio::time::timeout;
+
+use super::{Error, ReplicaId, Result, Topic};
+
+/// Longer lists are cut into powers of two, so that a few prepared statements serve every length.
+const MOST_ROWS: usize = 128;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Dialect {
+    Sqlite,
+    Postgres,
+}
+
+impl Dialect {
+    pub(super) fn spell(self, sql: &str) -> String {
+        match self {
+            // Row locks mean nothing to SQLite, which has one writer.
+            Self::Sqlite => sql
+                .replace("NOW_MS", "CAST(unixepoch('subsec') * 1000 AS BIGINT)")
+                .replace("= ANY (ARRAY", "IN (SELECT * FROM ")
+                .replace("FOR UPDATE", "")
+                .replace("SKIP LOCKED", ""),
+            Self::Postgres => {
+                let now = "CAST(date_part('epoch', clock_timestamp()) * 1000 AS BIGINT)";
+                let sql = sql.replace("NOW_MS", now);
+                let mut pieces = sql.split('?');
+                let mut spelled = pieces.next().unwrap_or_default().to_owned();
+                for (piece, number) in pieces.zip(1..) {
+                    let _ = write!(spelled, "${number}{piece}");
+                }
+                spelled
+            }
+        }
+    }
+
+    pub(super) fn spell_schema(self, sql: &str) -> String {
+        match self {
+            Self::Sqlite => sql.replace("BYTEA", "BLOB").replace(
+                "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY",
+                "INTEGER PRIMARY KEY AUTOINCREMENT",
+            ),
+            Self::Postgres => sql.to_owned(),
+        }
+    }
+
+    pub(super) fn begin(self) -> &'static str {
+        match self {
+            Self::Sqlite => "BEGIN IMMEDIATE",
+            Self::Postgres => "BEGIN",
+        }
+    }
+
+    /// How long a read or a transaction may take before the database counts as unreachable.
+    pub(super) fn patience(self) -> Duration {
+        Duration::from_secs(match self {
+            Self::Sqlite => 60,
+            Self::Postgres => 4,
+        })
+    }
+}
+
+/// Where statements run: the pool of readers, or the writer's connection.
+#[derive(Clone)]
+pub struct Db {
+    pub(super) dialect: Dialect,
+    pub(super) link: Link,
+}
+
+#[derive(Clone)]
+pub(super) enum Link {
+    Readers(AnyPool),
+    Writer(Arc<tokio::sync::Mutex<AnyConnection>>),
+}
+
+impl Db {
+    pub fn sql(&self, sql: impl AsRef<str>) -> Query<'_> {
+        Query {
+            db: self,
+            sql: self.dialect.spell(sql.as_ref()),
+            values: Values::default(),
+        }
+    }
+
+    /// Runs `sql` with the word `ROWS` replaced by one `(?, …)` for each of `rows`.
+    pub async fn sql_rows<R: Sync, T: Row>(
+        &self,
+        sql: &str,
+        mut rows: &[R],
+        bind: impl Fn(Values, &R) -> Values + Send,
+    ) -> Result<Vec<T>> {
+        let mut returned = Vec::new();
+        while let Some(power) = rows.len().checked_ilog2() {
+            let (now, later) = rows.split_at(MOST_ROWS.min(1 << power));
+            let values = now.iter().fold(Values::default(), &bind);
+            let tuple = format!("({})", vec!["?"; values.0.len() / now.len()].join(","));
+            let mut query =
+                self.sql(sql.replace("ROWS", &vec![tuple.as_str(); now.len()].join(",")));
+            query.values = values;
+            returned.extend(query.all().await?);
+            rows = later;
+        }
+        Ok(returned)
+    }
+
+    pub(super) async fn close(self) {
+        match self.link {
+            Link::Readers(pool) => pool.close().await,
+            Link::Writer(shared) => {
+                if let Some(connection) = Arc::into_inner(shared) {
+                    let _ = connection.into_inner().close().await;
+                }
+            }
+        }
+    }
+
+    async fn on_connection<T>(
+        &self,
+        run: impl AsyncFnOnce(&mut AnyConnection) -> sqlx::Result<T>,
+    ) -> Result<T> {
+        match &self.link {
+            Link::Writer(connection) => Ok(run(&mut *connection.lock().await).await?),
+            Link::Readers(pool) => {
+                let mut connection = pool.acquire().await?;
+                let Ok(result) = timeout(self.dialect.patience(), run(&mut connection)).await
+                else {
+                    // Back in the pool it would hold its place until TCP gives up.
+                    drop(connection.detach());
+                    return Err(Error::timed_out());
+                };
+                Ok(result?)
+            }
+        }
+    }
+}
+
+/// The transaction that a write runs in, which it shares with the other writes of its group.
+#[derive(Clone)]
+pub struct Tx {
+    pub(super) db: Db,
+    pub(super) replica: ReplicaId,
+    pub(super) topics: Arc<parking_lot::Mutex<Vec<Topic>>>,
+}
+
+impl Tx {
+    /// This process. Nobody can take its work over while the transaction is open.
+    pub fn replica(&self) -> ReplicaId {
+        self.replica
+    }
+
+    /// Wakes the subscribers of `topic`, on every replica, once the transaction has committed.
+    pub fn signal(&self, topic: Topic) {
+        let mut topics = self.topics.lock();
+        if !topics.contains(&topic) {
+            topics.push(topic);
+        }
+    }
+}
+
+impl std::ops::Deref for Tx {
+    type Target = Db;
+
+    fn deref(&self) -> &Db {
+        &self.db
+    }
+}
+
+/// What a result row can be read as: a tuple, `()` or a struct that derives `FromRow`.
+pub trait Row: for<'r> FromRow<'r, AnyRow> + Send + Unpin {}
+impl<T: for<'r> FromRow<'r, AnyRow> + Send + Unpin> Row for T {}
+
+#[derive(Default)]
+pub struct Values(AnyArguments);
+
+impl Values {
+    pub fn bind<'v>(mut self, value: impl Encode<'v, Any> + Type<Any>) -> Self {
+        // The `Any` driver only copies the value here, which cannot fail.
+        let _ = self.0.add(value);
+        self
+    }
+}
+
+#[must_use]
+pub struct Query<'db> {
+    db: &'db Db,
+    sql: String,
+    values: Values,
+}
+
+impl Query<'_> {
+    pub fn bind<'v>(mut self, value: impl Encode<'v, Any> + Type<Any>) -> Self {
+        self.values = self.values.bind(value);
+        self
+    }
+
+    /// Returns the number of rows changed.
+    pub async fn run(self) -> Result<u64> {
+        let query = sqlx::query_with(AssertSqlSafe(self.sql), self.values.0);
+        let done = self.db.on_connection(async |on| query.execute(on).await);
+        Ok(done.await?.rows_affected())
+    }
+
+    pub async fn all<T: Row>(self) -> Result<Vec<T>> {
+        let query = sqlx::query_as_with(AssertSqlSafe(self.sql), self.values.0);
+        let rows = self.db.on_connection(async |on| query.fetch_all(on).await);
+        rows.await
+    }
+
+    pub async fn optional<T: Row>(self) -> Result<Option<T>> {
+        Ok(self.all().await?.pop())
+    }
+
+    pub async fn one<T: Row>(self) -> Result<T> {
+        let row = self.optional().await?;
+        Ok(row.ok_or(sqlx::Error::RowNotFound)?)
+    }
+}
+
+/// A duration as the database counts it, short enough to be added to its clock.
+pub fn millis(duration: Duration) -> i64 {
+    duration.as_millis().min(1 << 60) as i64
+}
+
+/// Declares an enum that is stored as a word.
+macro_rules! stored_as_text {
+    ($(#[$meta:meta])* $visibility:vis enum $name:ident {
+        $($(#[$variant_meta:meta])* $variant:ident = $word:literal,)+
+    }) => {
+        $(#[$meta])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        $visibility enum $name { $($(#[$variant_meta])* $variant,)+ }
+
+        impl $name {
+            pub fn as_str(self) -> &'static str {
+                match self { $(Self::$variant => $word,)+ }
+            }
+        }
+
+        impl TryFrom<String> for $name {
+            type Error = std::io::Error;
+
+            fn try_from(word: String) -> std::io::Result<Self> {
+                match word.as_str() {
+                    $($word => Ok(Self::$variant),)+
+                    _ => Err(std::io::Error::other(format!("unknown word {word:?}"))),
+                }
+            }
+        }
+    };
+}
+pub(super) use stored_as_text;

@@ -1,0 +1,46 @@
+//! A fresh store for each test: a SQLite file, or a new database on the PostgreSQL server whose URL
+//! is in `DVGATE_TEST_POSTGRES`.
+
+use dvgate::store::Location;
+use sqlx::{AssertSqlSafe, Connection, Executor, PgConnection};
+use tempfile::TempDir;
+use url::Url;
+
+pub struct Database {
+    pub location: Location,
+    /// The value of `store` in a configuration.
+    #[allow(dead_code)]
+    pub setting: String,
+    _folder: Option<TempDir>,
+}
+
+impl Database {
+    pub async fn fresh() -> Self {
+        Self::postgres().await.unwrap_or_else(Self::file)
+    }
+
+    pub fn file() -> Self {
+        let folder = TempDir::new().unwrap();
+        let path = folder.path().join("my jobs?.db");
+        Self {
+            setting: path.display().to_string(),
+            location: Location::File(path),
+            _folder: Some(folder),
+        }
+    }
+
+    pub async fn postgres() -> Option<Self> {
+        let server = std::env::var("DVGATE_TEST_POSTGRES").ok()?;
+        let name = format!("dvgate_test_{}", uuid::Uuid::new_v4().simple());
+        let mut connection = PgConnection::connect(&server).await.unwrap();
+        let create = AssertSqlSafe(format!("CREATE DATABASE {name}"));
+        connection.execute(create).await.unwrap();
+        let mut url = Url::parse(&server).unwrap();
+        url.set_path(&name);
+        Some(Self {
+            location: Location::Postgres(url.as_str().into()),
+            setting: url.into(),
+            _folder: None,
+        })
+    }
+}
