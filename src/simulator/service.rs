@@ -1,0 +1,248 @@
+//! The life of a Web API call: who makes it, whether the limits let it in, and what it is charged.
+
+use std::time::Duration;
+
+use uuid::Uuid;
+
+use super::{
+    DEFAULT_TENANT,
+    entra::User,
+    faults::Fault,
+    limits::{Limit, Refusal, Seat},
+    message::{Ending, Error, Reply, Request},
+    odata::{Batch, Session, Tables, Work},
+    settings::Settings,
+    stats::Counts,
+    world::{World, pause},
+};
+
+const MAX_URL: usize = 32_768;
+
+pub async fn handle(world: &World, settings: &Settings, origin: &str, request: &Request) -> Ending {
+    let bearer = request.header("authorization");
+    let token = bearer.and_then(|value| value.strip_prefix("Bearer "));
+    let user = token.and_then(|token| world.directory.lock().user(token, origin, world.now()));
+    if settings.log > 0 {
+        let name = user.as_ref().map(|user| &*user.name);
+        let mut log = world.requests.lock();
+        log.push(request, name, world.now(), settings.log);
+    }
+    let Some(user) = user else {
+        world.counts.lock().unauthenticated += 1;
+        return Ending::Whole(challenge(settings, origin));
+    };
+
+    let mut call = Call::new(world, settings, &user, request);
+    match call.run(origin).await {
+        Ending::Whole(reply) => Ending::Whole(call.stamp(reply)),
+        broken => broken,
+    }
+}
+
+fn challenge(settings: &Settings, origin: &str) -> Reply {
+    let tenant = settings.tenant_id.as_deref().unwrap_or(DEFAULT_TENANT);
+    Reply::empty(401).with(
+        "www-authenticate",
+        format_args!(
+            "Bearer authorization_uri={origin}/{tenant}/oauth2/authorize, resource_id={origin}/"
+        ),
+    )
+}
+
+fn impersonated(request: &Request) -> Option<&str> {
+    let by_object_id = request.header("callerobjectid");
+    by_object_id.or_else(|| request.header("mscrmcallerid"))
+}
+
+fn affinity(request: &Request) -> Option<u16> {
+    let mut cookies = request.header("cookie")?.split(';');
+    cookies.find_map(|cookie| cookie.trim().strip_prefix("ARRAffinity=")?.parse().ok())
+}
+
+struct Call<'a> {
+    world: &'a World,
+    settings: &'a Settings,
+    user: &'a User,
+    request: &'a Request,
+    seat: Seat,
+    /// The moment up to which execution time has been charged.
+    charged_until: Duration,
+    /// When the work so far is due to end. Sleeping towards it keeps timer error from adding up.
+    due: Duration,
+}
+
+impl<'a> Call<'a> {
+    fn new(world: &'a World, settings: &'a Settings, user: &'a User, request: &'a Request) -> Self {
+        let payer = impersonated(request).filter(|_| settings.charge_impersonated);
+        let payer = payer.unwrap_or(&user.name);
+        let now = world.now();
+        Self {
+            world,
+            settings,
+            user,
+            request,
+            seat: world.limits.lock().seat(payer, affinity(request), settings),
+            charged_until: now,
+            due: now,
+        }
+    }
+
+    async fn run(&mut self, origin: &str) -> Ending {
+        self.count(|counts| counts.requests += 1);
+        if let Err(error) = self.user.may_call() {
+            return Ending::Whole(error.into());
+        }
+        if origin.len() + self.request.target.len() > MAX_URL {
+            return Ending::Whole(Error::new(414, "", "The request URL is too long.").into());
+        }
+        let Self { world, seat, .. } = *self;
+        let admitted = world.limits.lock().admit(seat, self.settings, world.now());
+        if let Err(refusal) = admitted {
+            return Ending::Whole(self.refuse(refusal));
+        }
+
+        let fault = world
+            .faults
+            .lock()
+            .draw(self.request, Some(&self.user.name));
+        self.count(|counts| {
+            counts.in_flight += 1;
+            counts.peak_in_flight = counts.peak_in_flight.max(counts.in_flight);
+            counts.faults += u64::from(fault.is_some());
+        });
+        let ending = Fault::around(fault, self.execute(origin, fault)).await;
+        self.charge();
+        self.count(|counts| counts.in_flight -= 1);
+        world.limits.lock().finish(seat);
+        ending
+    }
+
+    async fn execute(&mut self, origin: &str, fault: Option<Fault>) -> Reply {
+        if let Some(Fault::Throttle { limit, retry_after }) = fault {
+            return self.throttle(Refusal { limit, retry_after });
+        }
+        let _slot = match &self.world.database {
+            Some(database) => database.acquire().await.ok(),
+            None => None,
+        };
+        self.due = self.world.now();
+        self.take(self.request.latency(self.settings)).await;
+        self.interpret(origin, fault)
+            .await
+            .unwrap_or_else(Reply::from)
+    }
+
+    async fn interpret(&mut self, origin: &str, fault: Option<Fault>) -> Result<Reply, Error> {
+        let Self {
+            request, settings, ..
+        } = *self;
+        let acting_as = impersonated(request).map(Uuid::parse_str).transpose();
+        let acting_as =
+            acting_as.map_err(|_| Error::bad_request("The caller id is not a GUID."))?;
+        let session = Session::new(origin, request, self.user, acting_as, settings)?;
+        if !session.is_batch(request) {
+            return Ok(self.work(|tables| session.execute(tables, request)).await);
+        }
+
+        let mut batch = Batch::parse(&session, request)?;
+        let mut throttled = None;
+        while let Some(unit) = batch.next_unit() {
+            throttled = throttled.or_else(|| self.refusal_between_parts(batch.answered(), fault));
+            let answer = match throttled {
+                Some(refusal) => unit.refused(self.throttle(refusal)),
+                None => self.work(|tables| unit.execute(&session, tables)).await,
+            };
+            batch.record(answer);
+        }
+        Ok(batch.reply(settings))
+    }
+
+    fn refusal_between_parts(&mut self, done: usize, fault: Option<Fault>) -> Option<Refusal> {
+        match fault {
+            Some(Fault::ThrottleBatch { after, retry_after }) if done >= after => Some(Refusal {
+                limit: Limit::Execution,
+                retry_after,
+            }),
+            _ if self.settings.throttle_parts => {
+                self.charge();
+                let mut limits = self.world.limits.lock();
+                limits.out_of_time(self.seat, self.settings, self.world.now())
+            }
+            _ => None,
+        }
+    }
+
+    /// Runs one transaction, and then takes the time that it is meant to have taken.
+    async fn work<T>(&mut self, transaction: impl FnOnce(&mut Tables) -> (T, Work)) -> T {
+        let (result, work) = transaction(&mut self.world.tables.lock());
+        if work.writes > 0 {
+            self.count(|counts| counts.writes += work.writes);
+        }
+        let parts = self.settings.part_latency.saturating_mul(work.parts);
+        let rows = self.settings.row_latency.saturating_mul(work.bulk_rows);
+        self.take(parts.saturating_add(rows)).await;
+        result
+    }
+
+    async fn take(&mut self, time: Duration) {
+        self.due = self.due.saturating_add(time);
+        pause(self.due.saturating_sub(self.world.now())).await;
+    }
+
+    fn charge(&mut self) {
+        let now = self.world.now();
+        let seconds = (now - self.charged_until).as_secs_f64() * self.settings.charge_ratio;
+        self.charged_until = now;
+        let charge = Duration::try_from_secs_f64(seconds).unwrap_or_default();
+        self.world.limits.lock().charge(self.seat, charge, now);
+        self.count(|counts| counts.execution_seconds += seconds);
+    }
+
+    /// Refuses a call that was already admitted, and starts the lock-out.
+    fn throttle(&self, refusal: Refusal) -> Reply {
+        let Self {
+            world,
+            seat,
+            settings,
+            ..
+        } = *self;
+        world
+            .limits
+            .lock()
+            .lock(seat, refusal, settings, world.now());
+        self.refuse(refusal)
+    }
+
+    fn refuse(&self, refusal: Refusal) -> Reply {
+        self.count(|counts| counts.throttled.add(refusal.limit));
+        refusal.reply(self.settings)
+    }
+
+    fn count(&self, change: impl Fn(&mut Counts)) {
+        self.world.counts.lock().count(&self.user.name, change);
+    }
+
+    /// Adds the headers that every answer of the real service has.
+    fn stamp(&self, reply: Reply) -> Reply {
+        let Self {
+            world,
+            seat,
+            settings,
+            ..
+        } = *self;
+        let request_id = Uuid::from_u128(fastrand::u128(..));
+        let affinity = format!("ARRAffinity={}; path=/; HttpOnly", seat.server);
+        let reply = reply
+            .with("odata-version", "4.0")
+            // The real service repeats this header.
+            .with("x-ms-service-request-id", request_id)
+            .with("x-ms-service-request-id", request_id)
+            .with("x-ms-dop-hint", 4 * u32::from(settings.servers.get()))
+            .with("set-cookie", affinity);
+        if !settings.budget_headers {
+            return reply;
+        }
+        let remaining = world.limits.lock().remaining(seat, settings, world.now());
+        remaining.advertise(reply)
+    }
+}
