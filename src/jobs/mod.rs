@@ -1,1 +1,4 @@
 //! Durable work: tickets, splits and the running of their items.
+
+pub mod split;
+pub mod template;
