@@ -3,6 +3,7 @@
 mod check;
 mod init;
 mod logging;
+mod simulate;
 
 use std::process::ExitCode;
 
@@ -15,6 +16,7 @@ use tokio::runtime::{Builder, Runtime};
 enum Command {
     Init(init::Args),
     Check(check::Args),
+    Simulate(Box<simulate::Args>),
 }
 
 impl Command {
@@ -22,6 +24,7 @@ impl Command {
         match self {
             Self::Init(args) => init::run(args).await,
             Self::Check(args) => check::run(args).await,
+            Self::Simulate(args) => simulate::run(*args).await,
         }
     }
 }

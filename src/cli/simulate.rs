@@ -15,6 +15,7 @@ use crate::simulator::{Application, Fault, Limit, Settings, Simulator};
 
 const FAULTS: &str = "Faults, as a share of calls from 0 to 1";
 
+/// Run a simulator of Dataverse and Entra, to test integrations offline
 #[derive(Debug, clap::Args)]
 pub struct Args {
     /// Address of the environment and of its Entra
