@@ -1,6 +1,7 @@
 //! The gateway as its users meet it: real sockets, a module per behaviour.
 #![allow(clippy::unwrap_used)]
 
+mod configuration;
 mod database;
 mod simulator;
 mod store;
