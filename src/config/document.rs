@@ -42,7 +42,12 @@ impl<'a> Document<'a> {
     ) -> Result<T, Fault> {
         let root = DeTable::parse(self.text).map_err(|error| {
             let offset = error.span().map_or(0, |span| span.start);
-            let advice = "Text goes in \"quotes\", or in 'single quotes' if it holds a backslash";
+            let rest = self.text.get(offset..).unwrap_or_default();
+            let advice = if rest.starts_with(['\u{a0}', '“', '”', '‘', '’']) {
+                "Retype the no-break space or curly quote that was pasted here"
+            } else {
+                "Text goes in \"quotes\", or in 'single quotes' if it holds a backslash"
+            };
             self.fault(
                 offset,
                 format!("invalid TOML: {}. {advice}", error.message()),
@@ -222,7 +227,11 @@ impl<'a> Field<'a> {
     /// Text that is safe in a header, a metric's label and a log line.
     pub fn name(&self) -> Result<Arc<str>, Fault> {
         let name = self.text()?;
-        let fits = |c: char| c.is_alphanumeric() || " -_.@".contains(c);
+        let fits = |c: char| match c {
+            _ if c.is_ascii() => c.is_ascii_alphanumeric() || " -_.@".contains(c),
+            // An accent may be a character of its own, and is then no letter.
+            _ => !c.is_control() && !c.is_whitespace(),
+        };
         if name.chars().count() > 100 || !name.chars().all(fits) {
             return Err(self.must_be("at most 100 letters, digits, spaces and - _ . @"));
         }

@@ -201,6 +201,14 @@ fn a_file_as_people_save_it_reads_like_the_clean_one() {
 }
 
 #[test]
+fn a_name_may_have_accents_in_either_form() {
+    for name in ["Z\u{fc}rich", "Zu\u{308}rich"] {
+        let config = parse(&sample().replace("mobile", name)).unwrap();
+        assert_eq!(&*config.callers[0].name, name);
+    }
+}
+
+#[test]
 fn another_encoding_is_named() {
     let folder = tempdir().unwrap();
     let path = folder.path().join("dvgate.toml");
@@ -243,6 +251,8 @@ const MISTAKES: &[(&str, &str, &str)] = &[
     ("#pool", "headers = { Authorization = '$SECRET' } #!", "remove one"),
     ("#pool", "headers = { 'X-Key: $SECRET' = '' } #!", "header's name"),
     ("#pool", "headers = { Content-Length = '1' } #!", "sets `content-length` itself"),
+    ("#pool", "scope =\u{a0}'s' #!", "no-break space"),
+    ("#pool", "scope = “s” #!", "curly quote"),
     ("#pool", "name = 'again' #!", "duplicate key"),
     ("url = \"$URL\"", "url = 'http://contoso.crm.dynamics.com' #!", "https"),
     ("url = \"$URL\"", "url = 'contoso.crm.dynamics.com' #!", "starts with https://"),

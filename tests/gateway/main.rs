@@ -3,5 +3,7 @@
 
 mod configuration;
 mod database;
+mod setup;
 mod simulator;
 mod store;
+mod token_source;
