@@ -12,6 +12,8 @@ mod privilege;
 mod refusal;
 mod rewrite;
 mod target;
+#[cfg(test)]
+mod tests;
 
 pub use batch::{BatchError, BatchSummary, pack};
 pub use budget::{Remaining, retry_after};

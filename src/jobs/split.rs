@@ -358,3 +358,6 @@ impl<R: Read> Read for Guard<'_, R> {
         Ok(len)
     }
 }
+
+#[cfg(test)]
+mod tests;

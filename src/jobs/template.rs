@@ -186,3 +186,6 @@ fn has_dot_segment(target: &str) -> bool {
         )
     })
 }
+
+#[cfg(test)]
+mod tests;

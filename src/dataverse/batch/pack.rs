@@ -4,6 +4,7 @@ use http::header::{ACCEPT, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
 use http::{Method, StatusCode};
 use memchr::memmem::Finder;
 
+use super::BatchError;
 use super::head::{self, Head};
 use super::reader::{Piece, Reader};
 use crate::dataverse::content::{content_type, is_multipart};
@@ -164,26 +165,28 @@ impl Reply {
         let Ok(boundary) = head::boundary(content_type) else {
             return Some(Self::default());
         };
-        let (mut parts, mut open, mut intact) = (Vec::new(), None, true);
+        // Once a part goes unread, later ones would be matched to the wrong requests.
+        let (mut parts, mut open, mut begun) = (Vec::new(), None, 0);
         let mut collect = |piece: Piece| match piece {
-            Piece::Message(head) if intact => {
-                open = Part::from_head(head);
-                intact = open.is_some();
+            Piece::Envelope(head) if !head.get("content-type").is_some_and(is_multipart) => {
+                begun += 1
             }
+            Piece::Message(head) if begun == parts.len() + 1 => open = Part::from_head(head),
             Piece::Body(bytes) => open
                 .iter_mut()
                 .for_each(|part| part.body.extend_from_slice(bytes)),
             Piece::End => parts.extend(open.take().map(Part::without_last_line_end)),
-            // A part went unread, so later ones would be matched to the wrong requests.
-            Piece::Doubt(super::BatchError::TooLong) => intact = false,
+            Piece::Doubt(BatchError::TooLong | BatchError::Nested | BatchError::AmbiguousType) => {
+                begun += 1
+            }
             _ => {}
         };
         let mut reader = Reader::new(boundary);
         reader.push(body, &mut collect);
         let closed = reader.finish(&mut collect);
         Some(Self {
+            complete: closed && begun == parts.len(),
             parts,
-            complete: closed && intact,
         })
     }
 }
