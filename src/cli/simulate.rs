@@ -98,10 +98,10 @@ fn print_directions(simulator: &Simulator) {
   Legacy API      {}
   Statistics      {url}/_simulator/stats
 
-Unless applications are registered, any client id works with any secret. To put a gateway in front:
+Unless applications are registered, any client id works with any secret.
+To put a gateway in front, from another terminal:
 
-  dvgate init --url {url} --tenant-id {tenant} \\
-    --client-id 00000000-0000-4000-8000-000000000001 --client-id 00000000-0000-4000-8000-000000000002",
+  dvgate init --url {url} --tenant-id {tenant}",
         simulator.token_url(),
         simulator.legacy_url(),
     );
