@@ -1,1 +1,169 @@
 //! The one send path: wait for a permit, get a token, send, replay.
+
+mod attempt;
+mod call;
+mod credential;
+mod detach;
+mod dispatcher;
+mod exchange;
+mod failure;
+pub mod gzip;
+pub mod headers;
+mod keeper;
+mod metrics;
+mod payload;
+mod pools;
+mod problem;
+mod relay;
+mod replay;
+mod status;
+mod target;
+mod transport;
+mod upstream;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arc_swap::ArcSwap;
+
+pub use self::call::{Call, Patience, Repeat};
+use self::credential::Credential;
+use self::dispatcher::Dispatcher;
+pub use self::exchange::{Exchange, Step, Turn};
+pub use self::failure::{Failure, Silence};
+use self::metrics::{Metrics, PoolMetrics};
+pub use self::payload::{Payload, Spool};
+pub use self::pools::Pools;
+pub use self::problem::{Code, Problem};
+pub use self::relay::Answer;
+pub use self::replay::back_off;
+pub use self::status::{CredentialState, CredentialStatus, PoolStatus};
+pub use self::target::{BadTarget, Target};
+use self::upstream::Upstream;
+use crate::config::{PoolConfig, PoolKind};
+use crate::schedule::{CredentialId, Discipline, Limits, Settings};
+
+/// An upstream, and the credentials that share its load. It outlives reloads.
+pub struct Pool {
+    dispatcher: Dispatcher,
+    setup: ArcSwap<Setup>,
+    metrics: PoolMetrics,
+}
+
+/// What a reload replaces. A call takes its token and its upstream from the same one.
+struct Setup {
+    upstream: Arc<Upstream>,
+    credentials: HashMap<CredentialId, Arc<Credential>>,
+}
+
+impl Pool {
+    fn start(config: &Arc<PoolConfig>, metrics: &Metrics) -> Arc<Self> {
+        let pool = Arc::new(Self {
+            dispatcher: Dispatcher::start(settings(config)),
+            setup: ArcSwap::from_pointee(Setup {
+                upstream: Upstream::new(config.clone()).into(),
+                credentials: HashMap::new(),
+            }),
+            metrics: metrics.of_pool(&config.name),
+        });
+        pool.configure(config);
+        pool
+    }
+
+    pub fn config(&self) -> Arc<PoolConfig> {
+        self.setup.load().upstream.config.clone()
+    }
+
+    /// How many calls the configuration lets be in flight at once.
+    pub fn capacity(&self) -> usize {
+        let config = self.config();
+        match config.kind {
+            PoolKind::Dataverse => config.concurrency as usize * config.credentials.len(),
+            PoolKind::Http => config.concurrency as usize,
+        }
+    }
+
+    /// Sends the call, again if that is safe and useful, and returns the answer to relay.
+    pub async fn send(self: &Arc<Self>, call: Call) -> Result<Answer, Failure> {
+        let mut exchange = self.exchange(call);
+        loop {
+            let turn = exchange.turn().await?;
+            if let Step::Done(result) = exchange.send(turn).await {
+                return result;
+            }
+        }
+    }
+
+    /// The steps of [`Self::send`], for a sender that keeps a record between them.
+    pub fn exchange(self: &Arc<Self>, call: Call) -> Exchange {
+        Exchange::new(self.clone(), call)
+    }
+
+    /// Applies new settings. Budgets, benches and waiting calls stay, as do tokens that still fit.
+    fn configure(self: &Arc<Self>, config: &Arc<PoolConfig>) {
+        let old = self.setup.load_full();
+        let upstream = match &old.upstream {
+            same if same.config == *config => same.clone(),
+            _ => Upstream::new(config.clone()).into(),
+        };
+        let (mut credentials, mut added) = (HashMap::new(), Vec::new());
+        for identity in credential::identities(config) {
+            let kept = old.credentials.values().find(|c| c.identity == identity);
+            let credential = kept.cloned().unwrap_or_else(|| {
+                // A successor under the same client id inherits the id, so the old one goes first.
+                let predecessors = old.credentials.values();
+                predecessors
+                    .filter(|old| old.identity.account == identity.account)
+                    .for_each(|old| old.retire());
+                let credential = Credential::enrol(identity, &self.dispatcher, &self.metrics);
+                added.push(credential.clone());
+                credential
+            });
+            credentials.insert(credential.id, credential);
+        }
+        let gone = old.credentials.values();
+        let gone: Vec<_> = gone.filter(|c| !credentials.contains_key(&c.id)).collect();
+        for credential in gone {
+            credential.retire();
+            self.dispatcher.update(|s, _| s.remove(credential.id));
+        }
+        self.setup.store(Arc::new(Setup {
+            upstream,
+            credentials,
+        }));
+        self.dispatcher
+            .update(|s, _| s.reconfigure(settings(config)));
+        for credential in added {
+            keeper::start(credential, Arc::downgrade(self));
+        }
+    }
+}
+
+impl Drop for Pool {
+    fn drop(&mut self) {
+        self.setup
+            .load()
+            .credentials
+            .values()
+            .for_each(|c| c.retire());
+        self.dispatcher.stop();
+    }
+}
+
+fn settings(config: &PoolConfig) -> Settings {
+    let (max_in_flight, discipline) = match config.kind {
+        PoolKind::Dataverse => (None, Discipline::EvenShares),
+        PoolKind::Http => (Some(config.concurrency), Discipline::Fifo),
+    };
+    Settings {
+        limits: Limits {
+            concurrency: config.concurrency,
+            requests: config.requests.map(u64::from),
+            window: config.window,
+            execution: config.execution,
+        },
+        max_in_flight,
+        max_queue: config.max_queue,
+        discipline,
+    }
+}

@@ -1,0 +1,176 @@
+//! Runs the scheduler on the real clock, and hands out its grants as permits.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use parking_lot::Mutex;
+use tokio::sync::{Notify, oneshot};
+
+use crate::schedule::{
+    Admission, CredentialId, Feedback, Grant, Learned, Place, Refusal, Request, Scheduler,
+    Settings, Ticket,
+};
+
+type Verdict = Result<Grant, Refusal>;
+pub(super) type Waiter = oneshot::Sender<Verdict>;
+
+#[derive(Clone)]
+pub(super) struct Dispatcher(Arc<Shared>);
+
+struct Shared {
+    state: Mutex<State>,
+    alarm_moved: Notify,
+}
+
+struct State {
+    scheduler: Scheduler<Waiter>,
+    alarm: Option<Instant>,
+    stopped: bool,
+}
+
+impl Dispatcher {
+    pub fn start(settings: Settings) -> Self {
+        let dispatcher = Self(Arc::new(Shared {
+            state: Mutex::new(State {
+                scheduler: Scheduler::new(Instant::now(), settings),
+                alarm: None,
+                stopped: false,
+            }),
+            alarm_moved: Notify::new(),
+        }));
+        tokio::spawn(dispatcher.clone().keep_time());
+        dispatcher
+    }
+
+    pub fn stop(&self) {
+        self.0.state.lock().stopped = true;
+        self.0.alarm_moved.notify_one();
+    }
+
+    /// Tells the scheduler of an event, and wakes the calls whose wait it ends.
+    pub fn update<T>(&self, event: impl FnOnce(&mut Scheduler<Waiter>, Instant) -> T) -> T {
+        let mut state = self.0.state.lock();
+        // Read under the lock, so that the scheduler's time never runs backwards.
+        let now = Instant::now();
+        let output = event(&mut state.scheduler, now);
+        while let Some((waiter, verdict)) = state.scheduler.poll(now) {
+            if let Err(Ok(grant)) = waiter.send(verdict) {
+                state.scheduler.give_back(grant);
+            }
+        }
+        if let Some(due) = state.scheduler.next_wakeup()
+            && state.alarm.is_none_or(|alarm| due < alarm)
+        {
+            state.alarm = Some(due);
+            self.0.alarm_moved.notify_one();
+        }
+        output
+    }
+
+    /// Waits for a slot. Dropping the future gives up the place in line.
+    pub async fn acquire(&self, request: Request<'_>) -> Result<Permit, Refusal> {
+        let mut receiver = None;
+        let admission = self.update(|scheduler, now| {
+            scheduler.submit(now, request, || {
+                let (waiter, verdict) = oneshot::channel();
+                receiver = Some(verdict);
+                waiter
+            })
+        });
+        let grant = match admission {
+            Admission::Granted(grant) => grant,
+            Admission::Refused(refusal) => return Err(refusal),
+            Admission::Queued(ticket) => {
+                let mut waiting = Waiting {
+                    dispatcher: self,
+                    ticket,
+                    verdict: receiver.expect("a queued call has made its waiter"),
+                };
+                let verdict = (&mut waiting.verdict).await;
+                verdict.expect("the scheduler answers every waiter that is not cancelled")?
+            }
+        };
+        Ok(Permit {
+            dispatcher: self.clone(),
+            credential: grant.credential(),
+            place: grant.place(),
+            grant: Some(grant),
+            spent: false,
+        })
+    }
+
+    async fn keep_time(self) {
+        loop {
+            let alarm = match &*self.0.state.lock() {
+                State { stopped: true, .. } => return,
+                State { alarm, .. } => *alarm,
+            };
+            let moved = self.0.alarm_moved.notified();
+            let Some(due) = alarm else {
+                moved.await;
+                continue;
+            };
+            if tokio::time::timeout_at(due.into(), moved).await.is_err() {
+                self.0.state.lock().alarm = None;
+                self.update(|_, _| ());
+            }
+        }
+    }
+}
+
+struct Waiting<'a> {
+    dispatcher: &'a Dispatcher,
+    ticket: Ticket,
+    verdict: oneshot::Receiver<Verdict>,
+}
+
+impl Drop for Waiting<'_> {
+    fn drop(&mut self) {
+        if self.verdict.is_terminated() {
+            return;
+        }
+        self.dispatcher.update(|scheduler, _| {
+            scheduler.cancel(self.ticket);
+            if let Ok(Ok(grant)) = self.verdict.try_recv() {
+                scheduler.give_back(grant);
+            }
+        });
+    }
+}
+
+/// One slot of one credential, until it is dropped.
+pub(super) struct Permit {
+    pub credential: CredentialId,
+    pub place: Place,
+    dispatcher: Dispatcher,
+    grant: Option<Grant>,
+    spent: bool,
+}
+
+impl Permit {
+    /// From here on the call counts against the credential's budgets, however it ends.
+    pub fn spend(&mut self) {
+        self.spent = true;
+    }
+
+    pub fn answered(&mut self, feedback: Feedback) -> Option<Learned> {
+        let grant = self.grant.as_mut()?;
+        self.dispatcher
+            .update(|scheduler, now| scheduler.answered(now, grant, feedback))
+    }
+}
+
+impl Drop for Permit {
+    fn drop(&mut self) {
+        let Some(grant) = self.grant.take() else {
+            return;
+        };
+        self.dispatcher.update(|scheduler, now| {
+            if self.spent {
+                scheduler.release(now, grant);
+            } else {
+                scheduler.give_back(grant);
+            }
+        });
+    }
+}

@@ -1,0 +1,257 @@
+//! One call's way through a pool: its turns, its attempts and the decisions between them.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant, SystemTime};
+
+use http::{HeaderName, HeaderValue, Uri, header};
+
+use super::Pool;
+use super::attempt::{Attempt, Attempted};
+use super::call::{Call, Patience, Repeat};
+use super::credential::Access;
+use super::detach::run_to_end;
+use super::failure::Failure;
+use super::problem::{Code, Problem};
+use super::relay::{Answer, Lease};
+use super::replay::{Action, Circumstances, History, Outcome, Reason};
+use crate::dataverse::retry_after;
+use crate::schedule::{self, Affinity, Place, Refusal, Request};
+use crate::token::root_cause;
+
+const SERVER_TIMING: HeaderName = HeaderName::from_static("server-timing");
+/// What a caller is told to wait when the upstream has named no time.
+const COME_BACK: Duration = Duration::from_secs(5);
+
+pub struct Exchange {
+    pool: Arc<Pool>,
+    call: Arc<Call>,
+    affinity: Affinity,
+    arrived: Instant,
+    /// `None` for a job.
+    deadline: Option<Instant>,
+    place: Option<Place>,
+    not_before: Option<Instant>,
+    history: History,
+    upstream_time: Duration,
+}
+
+/// A slot, a token and an open connection. Dropping it gives them back unused.
+pub struct Turn(Attempt);
+
+pub enum Step {
+    Done(Result<Answer, Failure>),
+    /// Nothing was executed that must not run twice, and the call is worth another turn.
+    Again,
+}
+
+impl Exchange {
+    pub(super) fn new(pool: Arc<Pool>, call: Call) -> Self {
+        static CALLS: AtomicU64 = AtomicU64::new(0);
+        let by_number = || Affinity::of(CALLS.fetch_add(1, Relaxed).to_be_bytes());
+        let arrived = Instant::now();
+        let max_wait = pool.setup.load().upstream.config.max_wait;
+        Self {
+            affinity: call.affinity.unwrap_or_else(by_number),
+            arrived,
+            deadline: (call.patience == Patience::Direct).then(|| arrived + max_wait),
+            place: None,
+            not_before: None,
+            history: History::default(),
+            upstream_time: Duration::ZERO,
+            call: call.into(),
+            pool,
+        }
+    }
+
+    /// Waits until the call can be sent. Nothing is sent yet, so the future can be dropped.
+    pub async fn turn(&mut self) -> Result<Turn, Failure> {
+        if let Some(time) = self.not_before {
+            Box::pin(tokio::time::sleep_until(time.into())).await;
+            self.not_before = None;
+        }
+        let queued = Instant::now();
+        let (permit, upstream, credential, token, now) = loop {
+            let request = Request {
+                affinity: self.affinity,
+                caller: &self.call.caller,
+                priority: self.call.priority,
+                deadline: self.deadline,
+                place: self.place,
+                replay: self.place.is_some(),
+            };
+            let granted = self.pool.dispatcher.acquire(request).await;
+            let now = Instant::now();
+            self.pool.metrics.waited(self.call.priority, now - queued);
+            let permit = granted.map_err(|refusal| Failure::NotExecuted(refusal.into()))?;
+            self.place = Some(permit.place);
+
+            // A reload or a refused token can overtake a grant. Then the call asks again.
+            let setup = self.pool.setup.load();
+            let Some(credential) = setup.credentials.get(&permit.credential) else {
+                continue;
+            };
+            let token = match credential.access(now) {
+                Access::Open => None,
+                Access::Bearer(token) => Some(token),
+                Access::Withdrawn => continue,
+            };
+            break (
+                permit,
+                setup.upstream.clone(),
+                credential.clone(),
+                token,
+                now,
+            );
+        };
+        let uri: Uri = upstream
+            .uri(&self.call)
+            .map_err(|error| Failure::NotExecuted(Code::UrlTooLarge.because(error)))?;
+
+        // The slot is kept between tries, so that no later call gets ahead in a serial pool.
+        let connection = loop {
+            let error = match upstream.transport.connection(now).await {
+                Ok(connection) => break connection,
+                Err(error) => root_cause(&*error).to_string(),
+            };
+            let Action::Replay(reason) = self.decide(Outcome::NeverSent) else {
+                let pool = &*upstream.config.name;
+                tracing::warn!(pool, error, "the upstream is unreachable");
+                return Err(unreachable(&error));
+            };
+            Box::pin(tokio::time::sleep(self.history.pause(reason))).await;
+        };
+        Ok(Turn(Attempt {
+            call: self.call.clone(),
+            lease: Lease::new(permit, connection),
+            was_unauthorized: self.history.was_unauthorized,
+            upstream,
+            credential,
+            token,
+            uri,
+        }))
+    }
+
+    /// Sends the call once. If the future is dropped, the attempt still runs to its end and keeps
+    /// its slot, since the upstream is still working on it.
+    pub async fn send(&mut self, turn: Turn) -> Step {
+        let Attempted {
+            outcome,
+            mut answer,
+            latency,
+        } = run_to_end(turn.0.run()).await;
+        self.pool.metrics.answered_after(latency);
+        self.upstream_time += latency;
+
+        let action = self.decide(outcome);
+        if let Action::Replay(reason) = action
+            && self.schedule_replay(reason, answer.as_ref())
+        {
+            return Step::Again;
+        }
+        if let Some(answer) = &mut answer {
+            answer.headers_mut().append(SERVER_TIMING, self.timing());
+        }
+        Step::Done(match (action, answer) {
+            (Action::Relay | Action::Replay(_), Some(answer)) => Ok(answer),
+            (_, answer) => Err(self.failure(outcome, answer)),
+        })
+    }
+
+    fn decide(&mut self, outcome: Outcome) -> Action {
+        let circumstances = Circumstances {
+            repeat: self.call.repeat,
+            past_max_wait: outcome == Outcome::Throttled && self.is_past_deadline(Instant::now()),
+            credentials: self.pool.setup.load().credentials.len(),
+        };
+        let action = self.history.decide(outcome, circumstances);
+        if let Action::Replay(reason) = action {
+            self.pool.metrics.replayed(reason);
+        }
+        action
+    }
+
+    /// Declines if a 503 asks for a longer pause than the caller will wait.
+    fn schedule_replay(&mut self, reason: Reason, answer: Option<&Answer>) -> bool {
+        let asked = answer
+            .map(Answer::headers)
+            .filter(|headers| {
+                reason == Reason::NoAnswer && headers.contains_key(header::RETRY_AFTER)
+            })
+            .map(|headers| retry_after(headers, SystemTime::now()));
+        let pause = asked.unwrap_or_else(|| self.history.pause(reason));
+        let due = Instant::now() + pause;
+        self.not_before = (!pause.is_zero()).then_some(due);
+        asked.is_none() || !self.is_past_deadline(due)
+    }
+
+    fn is_past_deadline(&self, time: Instant) -> bool {
+        self.deadline.is_some_and(|deadline| time > deadline)
+    }
+
+    fn failure(&self, outcome: Outcome, answer: Option<Answer>) -> Failure {
+        let refused = |reason, retry_after| {
+            Failure::NotExecuted(Problem::from(Refusal {
+                reason,
+                retry_after,
+            }))
+        };
+        match (outcome, answer) {
+            (Outcome::PartlyExecuted, Some(answer)) => Failure::PartlyExecuted(answer.into()),
+            (Outcome::Throttled, Some(answer)) => {
+                let pause = retry_after(answer.headers(), SystemTime::now());
+                refused(schedule::Reason::QueueTimeout, pause)
+            }
+            (Outcome::Silent(silence), _) => match self.call.repeat {
+                Repeat::Safe => Failure::Unanswered(silence),
+                Repeat::Never => Failure::OutcomeUnknown(silence),
+            },
+            (Outcome::NeverSent, _) => unreachable("it closes each connection before a request"),
+            _ => refused(schedule::Reason::NoCredential, COME_BACK),
+        }
+    }
+
+    /// All the time since arrival that the upstream did not take counts as queueing.
+    fn timing(&self) -> HeaderValue {
+        let queue = self
+            .arrived
+            .elapsed()
+            .saturating_sub(self.upstream_time)
+            .as_micros();
+        let upstream = self.upstream_time.as_micros();
+        let timing = format!(
+            "queue;dur={}.{}, upstream;dur={}.{}",
+            queue / 1000,
+            queue / 100 % 10,
+            upstream / 1000,
+            upstream / 100 % 10,
+        );
+        HeaderValue::try_from(timing).expect("digits and letters are a valid header")
+    }
+}
+
+fn unreachable(cause: &str) -> Failure {
+    let message = format!("the call was not sent, because the upstream is unreachable: {cause}");
+    Failure::NotExecuted(
+        Code::UpstreamUnreachable
+            .because(message)
+            .retry_after(COME_BACK),
+    )
+}
+
+impl From<Refusal> for Problem {
+    fn from(refusal: Refusal) -> Self {
+        let problem = match refusal.reason {
+            schedule::Reason::QueueFull => {
+                Code::QueueFull.because("the call was not executed: the pool's queue is full")
+            }
+            schedule::Reason::QueueTimeout => Code::QueueTimeout
+                .because("the call was not executed: no credential is free within max_wait"),
+            schedule::Reason::NoCredential => Code::NoCredential.because(
+                "the call was not executed: no credential of the pool works; the gateway's log says why",
+            ),
+        };
+        problem.retry_after(refusal.retry_after)
+    }
+}

@@ -1,0 +1,59 @@
+//! The pools of the configuration in force.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use arc_swap::ArcSwap;
+use prometheus_client::registry::Registry;
+
+use super::Pool;
+use super::metrics::Metrics;
+use crate::config::PoolConfig;
+
+pub struct Pools {
+    current: ArcSwap<Vec<(Arc<str>, Arc<Pool>)>>,
+    metrics: Metrics,
+}
+
+impl Pools {
+    pub fn start(configs: &[Arc<PoolConfig>], registry: &mut Registry) -> Self {
+        let pools = Self {
+            current: ArcSwap::default(),
+            metrics: Metrics::register(registry),
+        };
+        pools.configure(configs);
+        pools
+    }
+
+    /// A pool is known by its name. One that is dropped still finishes the calls that it has.
+    pub fn configure(&self, configs: &[Arc<PoolConfig>]) {
+        let pools = configs.iter().map(|config| {
+            let kept = self
+                .get(&config.name)
+                .inspect(|pool| pool.configure(config));
+            let pool = kept.unwrap_or_else(|| Pool::start(config, &self.metrics));
+            (config.name.clone(), pool)
+        });
+        self.current.store(Arc::new(pools.collect()));
+    }
+
+    pub fn get(&self, name: &str) -> Option<Arc<Pool>> {
+        let current = self.current.load();
+        let found = current.iter().find(|(known, _)| **known == *name);
+        found.map(|(_, pool)| pool.clone())
+    }
+
+    /// In the order of the file.
+    pub fn all(&self) -> Vec<Arc<Pool>> {
+        let current = self.current.load();
+        current.iter().map(|(_, pool)| pool.clone()).collect()
+    }
+
+    /// Waits until no call is in flight, those whose callers have hung up included.
+    pub async fn quiet(&self) {
+        let busy = |pool: &Arc<Pool>| pool.status().in_flight() > 0;
+        while self.all().iter().any(busy) {
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! A pool at one moment, for operators.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::Pool;
+use crate::config::PoolConfig;
+use crate::schedule::{Constraint, CredentialSnapshot, Standing};
+
+#[derive(Clone, Debug)]
+pub struct PoolStatus {
+    pub config: Arc<PoolConfig>,
+    /// In the order of the file. A pool without any has one, under its own name.
+    pub credentials: Vec<CredentialStatus>,
+    /// Indexed by [`Priority`](crate::schedule::Priority).
+    pub waiting: [usize; 2],
+    /// What holds the waiting calls back.
+    pub binding: Option<Constraint>,
+}
+
+#[derive(Clone, Debug)]
+pub struct CredentialStatus {
+    pub name: Arc<str>,
+    pub load: CredentialSnapshot,
+    pub token_expires_in: Option<Duration>,
+    /// Why it is out, or why its token could not be refreshed. Holds no secret.
+    pub trouble: Option<Arc<str>>,
+    pub throttles: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CredentialState {
+    Ready,
+    Benched,
+    AwaitingToken,
+    Out,
+}
+
+impl PoolStatus {
+    pub fn in_flight(&self) -> u32 {
+        self.credentials
+            .iter()
+            .map(|each| each.load.in_flight)
+            .sum()
+    }
+}
+
+impl CredentialStatus {
+    pub fn state(&self) -> CredentialState {
+        match (self.load.standing, self.load.benched_for) {
+            (Standing::Out { .. }, _) => CredentialState::Out,
+            (_, Some(_)) => CredentialState::Benched,
+            (Standing::Pending { .. }, None) => CredentialState::AwaitingToken,
+            (Standing::Ready, None) => CredentialState::Ready,
+        }
+    }
+}
+
+impl Pool {
+    pub fn status(&self) -> PoolStatus {
+        let (setup, now) = (self.setup.load_full(), Instant::now());
+        let config = setup.upstream.config.clone();
+        let snapshot = self
+            .dispatcher
+            .update(|scheduler, now| scheduler.snapshot(now));
+        let describe = |load: CredentialSnapshot| {
+            let credential = setup.credentials.get(&load.id)?;
+            let state = credential.state();
+            Some(CredentialStatus {
+                name: credential.identity.name.clone(),
+                token_expires_in: state.token.map(|token| token.expires - now),
+                trouble: state.trouble.map(|trouble| trouble.cause),
+                throttles: credential.metrics.throttles(),
+                load,
+            })
+        };
+        let mut credentials: Vec<_> = snapshot
+            .credentials
+            .into_iter()
+            .filter_map(describe)
+            .collect();
+        credentials.sort_by_cached_key(|each| {
+            config
+                .credentials
+                .iter()
+                .position(|listed| listed.name == each.name)
+        });
+        PoolStatus {
+            config,
+            credentials,
+            waiting: snapshot.waiting,
+            binding: snapshot.binding,
+        }
+    }
+}

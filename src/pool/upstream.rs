@@ -1,0 +1,119 @@
+//! Where a pool's calls go, and how each is addressed.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
+
+use axum::body::{Body, to_bytes};
+use http::{HeaderValue, Method, Request, StatusCode, Uri, header};
+use url::Position;
+
+use super::call::{Call, Patience};
+use super::gzip::GZIP;
+use super::target::BadTarget;
+use super::transport::Transport;
+use crate::config::{PoolConfig, PoolKind, is_loopback};
+use crate::dataverse::{Exclusion, Refusal};
+
+const WHO_AM_I: &str = "/api/data/v9.2/WhoAmI";
+const WHO_AM_I_TIMEOUT: Duration = Duration::from_secs(15);
+
+pub(super) struct Upstream {
+    pub config: Arc<PoolConfig>,
+    pub url: Arc<str>,
+    pub transport: Arc<Transport>,
+    host: HeaderValue,
+    /// Compression pays only where there is a network to cross.
+    remote: bool,
+}
+
+/// Why the environment will not have a credential.
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+pub(super) enum Rejection {
+    #[error("the environment refuses its fresh tokens; check the pool's `url` and `scope`")]
+    Token,
+    #[error(transparent)]
+    User(Exclusion),
+}
+
+impl Upstream {
+    pub fn new(config: Arc<PoolConfig>) -> Self {
+        let url = config.url.url();
+        let remote = !is_loopback(url);
+        let keep_idle = match config.kind {
+            PoolKind::Dataverse => Duration::from_secs(60),
+            // Node, Apache and uvicorn all close after five seconds.
+            PoolKind::Http => Duration::from_secs(4),
+        };
+        let origin = config.url.origin().parse().unwrap_or_default();
+        let tls = config.trust.client_config().into();
+        let authority = &url[Position::BeforeHost..Position::AfterPort];
+        Self {
+            url: config.url.as_str().into(),
+            transport: Transport::new(origin, !remote, tls, keep_idle).into(),
+            host: HeaderValue::try_from(authority).expect("a parsed URL's host is ASCII"),
+            remote,
+            config,
+        }
+    }
+
+    pub fn is_dataverse(&self) -> bool {
+        self.config.kind == PoolKind::Dataverse
+    }
+
+    pub fn uri(&self, call: &Call) -> Result<Uri, BadTarget> {
+        call.target.below(self.config.url.path()).map(Uri::from)
+    }
+
+    pub fn request(&self, call: &Call, uri: Uri, token: Option<&HeaderValue>) -> Request<Body> {
+        let mut request = Request::new(call.body.body());
+        *request.method_mut() = call.method.clone();
+        *request.uri_mut() = uri;
+        let headers = request.headers_mut();
+        headers.clone_from(&call.headers);
+        // IIS answers 411 to an empty POST without a length.
+        if !call.body.is_empty()
+            || matches!(call.method, Method::POST | Method::PUT | Method::PATCH)
+        {
+            headers.insert(header::CONTENT_LENGTH, call.body.len().into());
+        }
+        // Links must be readable, and a stored answer must suit whoever polls for it.
+        if self.is_dataverse() || call.patience == Patience::Job {
+            headers.remove(header::ACCEPT_ENCODING);
+        }
+        let whole_body = call.method != Method::HEAD && !headers.contains_key(header::RANGE);
+        if self.is_dataverse() && self.remote && whole_body {
+            headers.insert(header::ACCEPT_ENCODING, GZIP);
+        }
+        self.sign(request, token)
+    }
+
+    fn sign(&self, mut request: Request<Body>, token: Option<&HeaderValue>) -> Request<Body> {
+        let headers = request.headers_mut();
+        headers.insert(header::HOST, self.host.clone());
+        for (name, value) in &self.config.headers {
+            headers.insert(name, value.clone());
+        }
+        if let Some(token) = token {
+            headers.insert(header::AUTHORIZATION, token.clone());
+        }
+        request
+    }
+
+    /// Tries a token on a request that no caller has touched. Only a clear no is a rejection.
+    pub async fn who_am_i(&self, token: &HeaderValue) -> Option<Rejection> {
+        let ask = async {
+            let request = Request::get(format!("{}{WHO_AM_I}", self.config.url.path()))
+                .header(header::ACCEPT, "application/json");
+            let request = self.sign(request.body(Body::empty()).ok()?, Some(token));
+            let mut connection = self.transport.connection(Instant::now()).await.ok()?;
+            let (head, body) = connection.send(request).await.ok()?.into_parts();
+            let body = to_bytes(Body::new(body), Refusal::BODY_LIMIT).await.ok()?;
+            let now = SystemTime::now();
+            match Refusal::classify(WHO_AM_I, head.status, &head.headers, &body, now) {
+                Some(Refusal::NotAUser(exclusion)) => Some(Rejection::User(exclusion)),
+                _ => (head.status == StatusCode::UNAUTHORIZED).then_some(Rejection::Token),
+            }
+        };
+        tokio::time::timeout(WHO_AM_I_TIMEOUT, ask).await.ok()?
+    }
+}
