@@ -3,6 +3,7 @@
 mod check;
 mod init;
 mod logging;
+mod send;
 mod simulate;
 
 use std::process::ExitCode;
@@ -16,6 +17,7 @@ use tokio::runtime::{Builder, Runtime};
 enum Command {
     Init(init::Args),
     Check(check::Args),
+    Send(send::Args),
     Simulate(Box<simulate::Args>),
 }
 
@@ -24,6 +26,7 @@ impl Command {
         match self {
             Self::Init(args) => init::run(args).await,
             Self::Check(args) => check::run(args).await,
+            Self::Send(args) => send::run(args).await,
             Self::Simulate(args) => simulate::run(*args).await,
         }
     }
