@@ -1,6 +1,6 @@
 //! Tells OData, which holds links, from a user's file, which may look just like it.
 
-use http::header::{CONTENT_TYPE, HeaderMap, HeaderValue};
+use http::header::{CONTENT_ENCODING, CONTENT_TYPE, HeaderMap, HeaderValue};
 
 use super::{after, is_one_of, mentions, split_once, target};
 
@@ -15,6 +15,13 @@ const FILE_MARKS: &[&str] = &[
 
 pub(super) fn content_type(headers: &HeaderMap) -> Option<&[u8]> {
     headers.get(CONTENT_TYPE).map(HeaderValue::as_bytes)
+}
+
+pub(super) fn is_encoded(headers: &HeaderMap) -> bool {
+    headers
+        .get_all(CONTENT_ENCODING)
+        .iter()
+        .any(|coding| !is_one_of(coding.as_bytes(), &["identity"]))
 }
 
 pub(super) fn is_json(content_type: &[u8]) -> bool {

@@ -102,6 +102,18 @@ impl Refusal {
 }
 
 impl Throttle {
+    /// The longest wait among refused parts that name a user's limit. A part does not say what it
+    /// answers, so one that names none could be a search, which has limits of its own.
+    pub(super) fn among(refused: &[pack::Part], now: SystemTime) -> Option<Self> {
+        let throttles = refused.iter().map(|part| Self {
+            cause: Cause::of("", &Fault::read(&part.body)),
+            retry_after: retry_after(&part.headers, now),
+        });
+        throttles
+            .filter(|throttle| !matches!(throttle.cause, Cause::User | Cause::Environment))
+            .max_by_key(|throttle| throttle.retry_after)
+    }
+
     fn inside(reply: &pack::Reply, outer: &HeaderMap, now: SystemTime) -> Self {
         let refused = reply
             .parts

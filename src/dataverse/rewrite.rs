@@ -1,12 +1,14 @@
 //! Chooses how a body is rewritten, and does it as a stream.
 
-use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
+use std::time::SystemTime;
+
+use http::header::CONTENT_TYPE;
 use http::{HeaderMap, Method};
 
 use super::batch::{self, BatchError, BatchLinks, BatchSummary, Side};
-use super::content::{content_type, is_json, is_upload};
+use super::content::{content_type, is_encoded, is_json, is_upload};
 use super::links::JsonLinks;
-use super::{Links, is_batch, target};
+use super::{Links, Throttle, is_batch, target};
 
 #[derive(Debug)]
 enum Format {
@@ -26,7 +28,7 @@ impl AnswerRewriter {
     pub fn new(links: Links, target: &str, headers: &HeaderMap) -> Option<Self> {
         let content_type = content_type(headers)?;
         // Without `$value` a file comes as base64 in JSON, which has a context link like any other.
-        let format = if target::is_raw_value(target.as_bytes()) {
+        let format = if target::is_raw_value(target.as_bytes()) || is_encoded(headers) {
             return None;
         } else if is_json(content_type) {
             Format::Json(JsonLinks::default())
@@ -42,6 +44,17 @@ impl AnswerRewriter {
     /// Appends to `out` as much as can be decided so far.
     pub fn push(&mut self, chunk: &[u8], out: &mut Vec<u8>) {
         self.format.push(&self.links, chunk, out);
+    }
+
+    /// The user's limit that a part of a `$batch` has met so far, whatever the outer status.
+    /// `now` is called only if a part was refused.
+    pub fn throttle(&self, now: impl FnOnce() -> SystemTime) -> Option<Throttle> {
+        match &self.format {
+            Format::Batch(batch) if !batch.refused().is_empty() => {
+                Throttle::among(batch.refused(), now())
+            }
+            _ => None,
+        }
     }
 
     pub fn finish(self, out: &mut Vec<u8>) {
@@ -69,10 +82,7 @@ impl RequestRewriter {
         target: &str,
         headers: &HeaderMap,
     ) -> Result<Option<Self>, BatchError> {
-        let is_encoded = headers
-            .get_all(CONTENT_ENCODING)
-            .iter()
-            .any(|coding| coding != "identity");
+        let is_encoded = is_encoded(headers);
         if !is_batch(target) {
             let names = headers.keys().map(AsRef::as_ref);
             let is_file = is_upload(method.as_str().as_bytes(), target.as_bytes(), names);

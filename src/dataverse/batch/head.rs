@@ -1,8 +1,10 @@
 //! The header blocks inside a multipart body.
 
+use http::StatusCode;
+
 use super::BatchError;
 use crate::dataverse::content::is_multipart;
-use crate::dataverse::{is_one_of, mentions, split_once};
+use crate::dataverse::{after, is_one_of, mentions, split_once};
 
 const LONGEST_BOUNDARY: usize = 200;
 
@@ -19,6 +21,13 @@ impl<'a> Head<'a> {
     pub fn split_first(self) -> (&'a [u8], Self) {
         let first = self.lines().next().unwrap_or_default();
         (first, Self(&self.0[first.len()..]))
+    }
+
+    pub fn status(self) -> Option<StatusCode> {
+        let code = after(self.0, "HTTP/")?
+            .split(u8::is_ascii_whitespace)
+            .nth(1)?;
+        StatusCode::from_bytes(code).ok()
     }
 
     pub fn fields(self) -> impl Iterator<Item = (&'a [u8], &'a [u8])> {

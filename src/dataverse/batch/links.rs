@@ -3,7 +3,9 @@
 use std::ops::Range;
 
 use super::head::{Head, RequestLine, field, without_line_end};
+use super::pack::Part;
 use super::reader::{Piece, Reader};
+use super::refused::Refused;
 use super::{BatchError, BatchSummary};
 use crate::dataverse::content::{is_json, is_upload, marks_a_file};
 use crate::dataverse::links::JsonLinks;
@@ -30,6 +32,7 @@ impl BatchLinks {
         let parts = Parts {
             side,
             verdict: Ok(BatchSummary::default()),
+            refused: Refused::default(),
             json: None,
             held: None,
         };
@@ -49,6 +52,11 @@ impl BatchLinks {
         self.parts.verdict
     }
 
+    /// Some of the parts of an answer so far that were 429s.
+    pub fn refused(&self) -> &[Part] {
+        &self.parts.refused.parts
+    }
+
     pub fn finish(mut self, links: &Links, out: &mut Vec<u8>) -> Result<BatchSummary, BatchError> {
         self.reader
             .finish(&mut |piece| self.parts.write(links, piece, out));
@@ -61,6 +69,7 @@ impl BatchLinks {
 struct Parts {
     side: Side,
     verdict: Result<BatchSummary, BatchError>,
+    refused: Refused,
     /// Present while the current part's body is one that holds links.
     json: Option<JsonLinks>,
     held: Option<Held>,
@@ -68,8 +77,9 @@ struct Parts {
 
 impl Parts {
     fn write(&mut self, links: &Links, piece: Piece, out: &mut Vec<u8>) {
-        if self.side == Side::Request {
-            self.verdict = self.verdict.and_then(|summary| summary.with(&piece));
+        match self.side {
+            Side::Request => self.verdict = self.verdict.and_then(|summary| summary.with(&piece)),
+            Side::Answer => self.refused.watch(&piece),
         }
         match piece {
             Piece::Frame(bytes) => out.extend_from_slice(bytes),

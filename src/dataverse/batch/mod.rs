@@ -8,6 +8,7 @@ mod inspect;
 mod links;
 pub mod pack;
 mod reader;
+mod refused;
 
 pub(super) use head::boundary;
 pub use inspect::BatchSummary;

@@ -192,19 +192,15 @@ impl Reply {
 }
 
 impl Part {
-    fn from_head(head: Head) -> Option<Self> {
-        let (line, headers) = head.split_first();
-        let code = after(line, "HTTP/")?
-            .split(u8::is_ascii_whitespace)
-            .nth(1)?;
-        let headers = headers.fields().filter_map(|(name, value)| {
+    pub(super) fn from_head(head: Head) -> Option<Self> {
+        let headers = head.split_first().1.fields().filter_map(|(name, value)| {
             HeaderName::from_bytes(name)
                 .ok()
                 .zip(HeaderValue::from_bytes(value).ok())
         });
         // A header map panics beyond some 24,000 names.
         Some(Self {
-            status: StatusCode::from_bytes(code).ok()?,
+            status: head.status()?,
             headers: headers.take(1000).collect(),
             body: Vec::new(),
         })

@@ -138,6 +138,36 @@ fn a_multipart_answer_is_never_one_that_may_be_replayed() {
 }
 
 #[test]
+fn a_users_limit_is_noticed_in_a_reply_as_it_streams() {
+    let refused = |seconds, code| {
+        part(&format!(
+            "HTTP/1.1 429 Unknown\nRetry-After: {seconds}\n\n{}",
+            fault(code, "")
+        ))
+    };
+    let noticed = |reply: String| {
+        at_every_chunk_size(|size| {
+            let multipart = headers(&[("content-type", "multipart/mixed; boundary=b")]);
+            let mut rewriter =
+                AnswerRewriter::new(to_caller(), "/api/data/v9.2/$batch", &multipart).unwrap();
+            reply
+                .as_bytes()
+                .chunks(size)
+                .for_each(|chunk| rewriter.push(chunk, &mut Vec::new()));
+            rewriter.throttle(now)
+        })
+    };
+    let others = refused(90, "0x80071151") + &refused(90, "") + &part("HTTP/1.1 200 OK\n\n{}");
+    assert_eq!(noticed(others.clone()), None);
+    let reply = others + &refused(3, "0x80072326").repeat(30) + &refused(8, "0x80072326") + "--b--";
+    let throttle = Throttle {
+        cause: Cause::Concurrency { limit: None },
+        retry_after: Duration::from_secs(8),
+    };
+    assert_eq!(noticed(reply), Some(throttle));
+}
+
+#[test]
 fn outsiders_and_deadlocks_are_told_from_ordinary_errors() {
     assert_eq!(
         classify(403, &[], &fault("0x80072560", "")),
