@@ -5,8 +5,9 @@ use super::clock::{ALREADY, Seconds};
 use super::log::Log;
 use super::trend::Trend;
 
-/// The part of a budget that may be spent without pacing.
-const FREE: f64 = 0.85;
+/// The part of a budget that may be spent without pacing, by priority. Bulk work leaves more, for
+/// people who turn up after its burst.
+const FREE: [f64; 2] = [0.85, 0.7];
 /// A budget of so few calls is not worth spreading out.
 const FREE_CALLS: f64 = 20.0;
 /// Bulk work's free part shrinks to nothing as people's use grows to this part of the budget.
@@ -19,7 +20,7 @@ const STANDING_RESERVE: f64 = 0.01;
 const PEAK_RESERVE: f64 = 1.0;
 /// A paced call may go this part of the window late without delaying the next one.
 const LATENESS: f64 = 0.005;
-/// The pace is worked out again after this part of the window at the latest.
+/// A wait is worked out again after this part of the window at the latest.
 const REVIEW: f64 = 0.01;
 
 /// A budget as it stands now, in its own unit.
@@ -34,6 +35,16 @@ pub(super) struct Terms {
     pub pending: [f64; 2],
     /// How long after its start a call is charged.
     pub delay: Seconds,
+    pub rivals: Rivals,
+}
+
+/// Other programs that spend the same budget.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Rivals {
+    /// What they may take out of `limit` within a window.
+    pub expected: f64,
+    /// How fast they are taking it, per second.
+    pub rate: f64,
 }
 
 /// The rules by which a call is let in.
@@ -51,22 +62,29 @@ impl Claim {
     }
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct Budget {
     pub log: Log,
-    people: Trend,
-    /// When the last call of each priority was due, and when the next one is.
-    last: [Seconds; 2],
-    due: [Seconds; 2],
+    people: Trend<6>,
+    /// When the last call of each priority went, or was due if it was paced.
+    last: [Beat; 2],
+    next: [Beat; 2],
+    /// The first gap after a burst is cut short by this part, which differs between credentials so
+    /// that their paced calls interleave.
+    stagger: f64,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Beat {
+    at: Seconds,
+    paced: bool,
 }
 
 impl Budget {
-    pub fn new() -> Self {
+    pub fn new(stagger: f64) -> Self {
         Self {
-            log: Log::new(),
-            people: Trend::default(),
-            last: [0.0; 2],
-            due: [0.0; 2],
+            stagger,
+            ..Self::default()
         }
     }
 
@@ -85,7 +103,11 @@ impl Budget {
     /// Notes that a call starts, having been let in by the last [`Self::opening`].
     pub fn start(&mut self, now: Seconds, priority: Priority, cost: f64) {
         let window = self.log.window();
-        self.last[priority] = self.due[priority].max(now - LATENESS * window).min(now);
+        let next = self.next[priority];
+        self.last[priority] = Beat {
+            at: next.at.max(now - LATENESS * window).min(now),
+            ..next
+        };
         if priority == Interactive {
             self.people.add(now, window, cost);
         }
@@ -102,18 +124,30 @@ impl Budget {
     /// The moment before which the call cannot go. If it is in the future, ask again then.
     pub fn opening(&mut self, now: Seconds, terms: &Terms, claim: Claim) -> Seconds {
         let priority = claim.priority();
-        self.due[priority] = now;
+        self.next[priority] = Beat {
+            at: now,
+            paced: false,
+        };
         if terms.limit.is_infinite() {
             return ALREADY;
         }
         let outlook = self.outlook(now, terms, priority);
         let room = self.room_under(now, terms, outlook.limit);
-        let excused = matches!(claim, Claim::Overdue(_)) && outlook.free > 0.0;
-        if room <= now && !excused && outlook.counted >= outlook.free {
-            self.due[priority] = self.last[priority] + self.gap(terms, priority, &outlook);
+        let excused = matches!(claim, Claim::Overdue(_)) && outlook.may_hurry;
+        let is_free = || {
+            outlook.counted < outlook.free
+                || outlook.counted - self.log.freed_by(now + terms.delay) < outlook.free
+        };
+        if room <= now && !excused && !is_free() {
+            let last = self.last[priority];
+            let part = if last.paced { 1.0 } else { 1.0 - self.stagger };
+            let at = last.at + part * self.gap(now, terms, priority, &outlook);
+            self.next[priority] = Beat { at, paced: true };
         }
-        room.max(self.due[priority])
-            .min(now + REVIEW * self.log.window())
+        let review = now + REVIEW * self.log.window();
+        let next_expiry = self.log.expiries().next().map_or(review, |(at, _)| at);
+        room.max(self.next[priority].at.min(next_expiry))
+            .min(review)
     }
 
     fn outlook(&self, now: Seconds, terms: &Terms, priority: Priority) -> Outlook {
@@ -121,16 +155,18 @@ impl Budget {
             limit,
             cost,
             minimum,
+            rivals,
             ..
         } = *terms;
-        let free = (FREE * limit).max(FREE_CALLS * minimum);
+        let free = ((FREE[priority] * limit).max(FREE_CALLS * minimum) - rivals.expected).max(0.0);
         if priority == Interactive {
             let counted = self.log.held_by(Interactive) + terms.pending[Interactive];
             return Outlook {
                 limit,
                 free,
+                may_hurry: true,
                 counted,
-                set_aside: 0.0,
+                set_aside: rivals.rate,
             };
         }
         let window = self.log.window();
@@ -144,23 +180,25 @@ impl Budget {
             limit: limit - reserve,
             free: free * quiet.max(0.0),
             counted: self.used(terms),
-            set_aside: people / window,
+            may_hurry: quiet > 0.0,
+            set_aside: people / window + rivals.rate,
         }
     }
 
     /// The time between calls at the fastest steady rate that never runs the budget dry: the least,
     /// over every horizon, of what remains plus what the window frees by then, divided by the time.
-    fn gap(&self, terms: &Terms, priority: Priority, outlook: &Outlook) -> Seconds {
-        let mut available = outlook.limit - self.used(terms) + terms.cost[priority];
+    fn gap(&self, now: Seconds, terms: &Terms, priority: Priority, outlook: &Outlook) -> Seconds {
+        let mut available = outlook.limit - self.used(terms);
         let mut rate = outlook.limit / self.log.window();
         for (expiry, amount) in self.log.expiries() {
-            let horizon = expiry - terms.delay - self.last[priority];
+            let horizon = expiry - terms.delay - now;
             if horizon > 0.0 && available < rate * horizon {
                 rate = available / horizon;
             }
             available += amount;
         }
-        terms.cost[priority] / (rate - outlook.set_aside).max(f64::MIN_POSITIVE)
+        let gap = terms.cost[priority] / (rate - outlook.set_aside).max(f64::MIN_POSITIVE);
+        gap.min(self.log.window())
     }
 }
 
@@ -172,4 +210,6 @@ struct Outlook {
     counted: f64,
     /// Spending per second that is left to others.
     set_aside: f64,
+    /// Whether an overdue call may break the pace.
+    may_hurry: bool,
 }

@@ -114,7 +114,6 @@ pub(super) struct Departure {
     pub at: Seconds,
     pub usual_latency: Seconds,
     pub requests: Mark,
-    pub execution: Mark,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

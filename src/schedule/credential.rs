@@ -11,7 +11,7 @@ use super::requests::Requests;
 use super::snapshot::{Constraint, CredentialSnapshot, Usage};
 
 /// Slots kept for chance peaks in people's calls, in standard deviations.
-const PEAK_SLOTS: f64 = 3.0;
+const PEAK_SLOTS: f64 = 4.0;
 
 /// Names a credential for the life of its scheduler.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -54,18 +54,20 @@ pub(super) struct Credential {
 }
 
 impl Credential {
-    pub fn new(limits: Limits) -> Self {
+    pub fn new(id: CredentialId, limits: Limits) -> Self {
+        // Multiples of the golden ratio spread evenly, however many there are.
+        let stagger = (id.0 as f64 * std::f64::consts::GOLDEN_RATIO).fract();
         Self {
             removed: false,
             standing: Standing::Ready,
             share: Share::WHOLE,
             limits,
             benched_until: ALREADY,
-            learned_slots: Lesson::NONE,
+            learned_slots: Lesson::default(),
             in_flight: [0; 2],
             unanswered: [0; 2],
-            requests: Requests::new(),
-            execution: Execution::new(),
+            requests: Requests::new(stagger),
+            execution: Execution::new(stagger),
         }
     }
 
@@ -178,7 +180,6 @@ impl Credential {
             at: now,
             usual_latency: self.execution.usual_latency(priority),
             requests: self.requests.budget.log.mark(),
-            execution: self.execution.budget.log.mark(),
         }
     }
 
@@ -206,11 +207,17 @@ impl Credential {
         }
         self.execution.record(now, priority, departure);
         if let Some(remaining) = feedback.remaining_requests {
-            self.requests
-                .read(now, remaining, departure, self.unanswered.iter().sum());
+            self.requests.read(
+                now,
+                self.share.requests,
+                remaining,
+                departure,
+                self.unanswered.iter().sum(),
+            );
         }
         if let Some(remaining) = feedback.remaining_execution {
-            self.execution.read(now, remaining, departure);
+            self.execution
+                .read(now, self.share.execution, remaining, departure);
         }
         None
     }
@@ -271,7 +278,7 @@ impl Credential {
             execution: Usage::of(
                 &self.execution.budget,
                 &execution,
-                self.execution.cap(&self.limits),
+                execution.limit / self.share.execution,
             ),
             constraint: self
                 .obstacle(now, Claim::Ordinary(priority))

@@ -5,104 +5,104 @@
 
 use std::time::Duration;
 
-use super::budget::{Budget, Terms};
+use super::budget::{Budget, Rivals, Terms};
 use super::call::{Departure, Priority};
+use super::charge::{Meter, USUAL_BUDGET};
 use super::clock::{Seconds, duration};
-use super::gauge::Gauge;
 use super::limits::{Learned, Lesson, Limits};
 
-/// The service's documented budget, in windows: 1200 s in 300 s.
-const USUAL_BUDGET: f64 = 4.0;
 /// The part of the allowance that we aim for, since costs are estimates.
-const AIM: f64 = 0.98;
+const AIM: f64 = 0.97;
 /// The part of our use at a 429 that becomes the limit.
 const AFTER_THROTTLE: f64 = 0.95;
-/// The usual latency is an average over about this many calls.
-const SAMPLES: u32 = 32;
+/// A 429 is not our doing if our latency is below this part of the budget.
+const BLAMELESS: f64 = 0.25;
+/// The header saw a 429 coming if it showed less than this part of the budget.
+const NEARLY_SPENT: f64 = 0.25;
+/// A header is not read while more than this part of our use is about to leave the window.
+const DOUBTFUL: f64 = 0.15;
+/// Latency is averaged over about this many calls.
+const SAMPLES: u32 = 64;
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct Execution {
     pub budget: Budget,
-    gauge: Gauge,
+    meter: Meter,
     learned: Lesson<Seconds>,
-    /// The largest remainder ever reported, which the service's budget is at least.
-    fullest: Seconds,
-    /// Seconds charged for each second of latency, at the last reading.
-    charge: f64,
-    latency: [Average; 2],
+    latency: [Latency; 2],
     /// The sum of the unanswered calls' start times, by priority.
     started: [Seconds; 2],
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-struct Average {
-    value: Seconds,
+struct Latency {
+    mean: Seconds,
+    mean_square: f64,
     samples: u32,
 }
 
+impl Latency {
+    fn add(&mut self, latency: Seconds) {
+        self.samples = SAMPLES.min(self.samples + 1);
+        self.mean += (latency - self.mean) / f64::from(self.samples);
+        self.mean_square += (latency * latency - self.mean_square) / f64::from(self.samples);
+    }
+
+    /// What `calls` in flight will have taken in the end. Slow calls stay in flight for longer, so
+    /// they weigh more here than in the mean; and calls that are overdue may well take as long again.
+    fn forecast(&self, calls: f64, so_far: Seconds) -> Seconds {
+        let usual = calls * self.mean_square / self.mean.max(1e-9);
+        usual.max(2.0 * so_far - usual)
+    }
+}
+
 impl Execution {
-    pub fn new() -> Self {
+    pub fn new(stagger: f64) -> Self {
         Self {
-            budget: Budget::new(),
-            gauge: Gauge::new(),
-            learned: Lesson::NONE,
-            fullest: 0.0,
-            charge: 1.0,
-            latency: [Average::default(); 2],
-            started: [0.0; 2],
+            budget: Budget::new(stagger),
+            ..Self::default()
         }
     }
 
     pub fn usual_latency(&self, priority: Priority) -> Seconds {
-        self.latency[priority].value
+        self.latency[priority].mean
     }
 
-    /// The latency that the whole budget holds, whoever spends it.
-    pub fn cap(&self, limits: &Limits) -> Seconds {
+    fn limit(&self, now: Seconds, limits: &Limits, share: f64) -> Seconds {
+        let estimate = self.meter.estimate();
+        // Beside other replicas, the estimated charge includes their use.
+        let charge = estimate.map_or(1.0, |it| {
+            if share < 1.0 {
+                it.charge.min(1.0)
+            } else {
+                it.charge
+            }
+        });
         let configured = limits
             .execution
-            .map_or(f64::INFINITY, |cap| cap.as_secs_f64());
-        if self.gauge.is_live() {
-            configured.min(self.whole_budget()) / self.charge
-        } else {
-            configured
-        }
+            .map(|cap| share * cap.as_secs_f64() / charge);
+        let learned = self.learned.get(now).map(|whole| share * whole);
+        let allowed = estimate.map(|it| AIM * it.allowance);
+        [configured, learned, allowed]
+            .into_iter()
+            .flatten()
+            .fold(f64::INFINITY, f64::min)
     }
 
     pub fn terms(&self, now: Seconds, limits: &Limits, share: f64, unanswered: [u32; 2]) -> Terms {
-        let window = self.budget.log.window();
-        let allowance = AIM * self.gauge.allowance(now, window);
-        let cap = if limits.execution.is_some() || share < 1.0 {
-            self.cap(limits)
-        } else {
-            f64::INFINITY
-        };
-        let own = if cap.is_finite() { cap * share } else { cap };
-        let limit = own
-            .min(allowance)
-            .min(self.learned.get(now).unwrap_or(f64::INFINITY));
-        let cost = self.latency.map(|latency| latency.value);
-        let pending = Priority::ALL.map(|priority| {
-            let calls = f64::from(unanswered[priority]);
-            let so_far = if calls > 0.0 {
-                calls * now - self.started[priority]
-            } else {
-                0.0
-            };
-            so_far.max(calls * cost[priority])
+        let cost = self.latency.map(|latency| latency.mean);
+        let pending = Priority::ALL.map(|priority| match f64::from(unanswered[priority]) {
+            0.0 => 0.0,
+            calls => self.latency[priority].forecast(calls, calls * now - self.started[priority]),
         });
-        let delay = cost[0].max(cost[1]).min(window / 10.0);
         Terms {
-            limit,
+            limit: self.limit(now, limits, share),
             cost,
             minimum: 0.0,
             pending,
-            delay,
+            delay: cost[0].max(cost[1]).min(self.budget.log.window() / 10.0),
+            rivals: Rivals::default(),
         }
-    }
-
-    fn whole_budget(&self) -> Seconds {
-        self.fullest.max(USUAL_BUDGET * self.budget.log.window())
     }
 
     pub fn start(&mut self, now: Seconds, priority: Priority) {
@@ -118,38 +118,26 @@ impl Execution {
     pub fn record(&mut self, now: Seconds, priority: Priority, departure: &Departure) {
         let latency = (now - departure.at).max(0.0);
         self.budget.log.add(now, priority, latency);
-        let average = &mut self.latency[priority];
-        average.samples = SAMPLES.min(average.samples + 1);
-        average.value += (latency - average.value) / f64::from(average.samples);
+        self.latency[priority].add(latency);
     }
 
     /// Takes the header of a call that has been recorded.
-    pub fn read(&mut self, now: Seconds, remaining: Duration, departure: &Departure) {
-        let remaining = remaining.as_secs_f64();
-        self.fullest = self.fullest.max(remaining);
+    pub fn read(&mut self, now: Seconds, share: f64, remaining: Duration, departure: &Departure) {
         let log = &self.budget.log;
         // The service may date a charge from the call's start, and so forget it before we do.
-        let lateness = (now - departure.at).max(departure.usual_latency) + log.bucket_width();
-        let at_least = log.held() - log.freed_by(now + lateness.min(log.window() / 8.0));
-        let at_most = log.held();
-        let allowance = |used| used + remaining / self.charge_for(used, remaining);
-        let allowance = allowance(at_least)..=allowance(at_most);
-        self.charge = self.charge_for(at_most, remaining);
-        self.gauge
-            .read(now, log.window(), remaining, allowance, f64::INFINITY);
+        let lateness = departure.usual_latency.min(log.window() / 10.0) + 2.0 * log.bucket_width();
+        if log.freed_by(now + lateness) <= DOUBTFUL * log.held() {
+            self.meter.read(
+                now,
+                log.window(),
+                share,
+                log.held(),
+                remaining.as_secs_f64(),
+            );
+        }
     }
 
-    /// Puts all that is missing from the budget down to our `used` seconds of latency. If others spent
-    /// some of it the figure is too high, which is safe. It passes 1 only on the header's own evidence.
-    fn charge_for(&self, used: Seconds, remaining: Seconds) -> f64 {
-        let used = used.max(1e-6);
-        let seen = (self.fullest - remaining) / used;
-        let presumed = (self.whole_budget() - remaining) / used;
-        seen.max(presumed.min(1.0)).max(1e-6)
-    }
-
-    /// Without a header to go by, a 429 shows how much latency the budget holds. That is no less than
-    /// the budget itself: if we had used less, somebody else spent the rest.
+    /// Where the header is absent or misleading, a 429 shows how much latency the budget holds.
     pub fn learn(
         &mut self,
         now: Seconds,
@@ -158,16 +146,27 @@ impl Execution {
         limit: Option<Duration>,
         window: Option<Duration>,
     ) -> Option<Learned> {
-        let own_window = self.budget.log.window();
+        let log = &self.budget.log;
         let window = window
             .filter(|window| !window.is_zero())
-            .map_or(own_window, |window| window.as_secs_f64());
-        let budget = limit
-            .filter(|limit| !limit.is_zero())
-            .map_or(USUAL_BUDGET, |limit| limit.as_secs_f64() / window)
-            * own_window;
-        let limit = AFTER_THROTTLE * departure.execution.held.max(budget * share);
-        let lower = self.learned.get(now).is_none_or(|learned| limit < learned);
-        (lower && self.learned.learn(now, limit)).then(|| Learned::Execution(duration(limit)))
+            .map_or(log.window(), |window| window.as_secs_f64());
+        let budget =
+            log.window() * limit.map_or(USUAL_BUDGET, |limit| limit.as_secs_f64() / window);
+        let used = log.held() / share.max(1e-3);
+        let foreseen = self
+            .meter
+            .estimate()
+            .is_some_and(|it| it.left < NEARLY_SPENT);
+        if foreseen || used <= BLAMELESS * budget || self.learned.is_newer_than(departure.at) {
+            return None;
+        }
+        // The service charges no more than the latency, unless a second 429 says otherwise.
+        let limit = AFTER_THROTTLE
+            * self
+                .learned
+                .get(now)
+                .map_or(used.max(budget), |old| old.min(used));
+        self.learned.learn(now, limit);
+        Some(Learned::Execution(duration(limit)))
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::clock::{ALREADY, Seconds};
+use super::clock::Seconds;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Settings {
@@ -101,21 +101,21 @@ pub enum Learned {
 }
 
 /// Something learned from a 429. It lapses, because an environment's limits can be raised.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Lesson<T> {
     value: Option<T>,
-    until: Seconds,
+    since: Seconds,
 }
 
 impl<T: Copy + PartialEq> Lesson<T> {
-    pub const NONE: Self = Self {
-        value: None,
-        until: ALREADY,
-    };
     const LIFETIME: Seconds = 3600.0;
 
     pub fn get(&self, now: Seconds) -> Option<T> {
-        self.value.filter(|_| now < self.until)
+        self.value.filter(|_| now < self.since + Self::LIFETIME)
+    }
+
+    pub fn is_newer_than(&self, moment: Seconds) -> bool {
+        self.value.is_some() && self.since >= moment
     }
 
     /// Returns whether this is news.
@@ -123,7 +123,7 @@ impl<T: Copy + PartialEq> Lesson<T> {
         let news = self.get(now) != Some(value);
         *self = Self {
             value: Some(value),
-            until: now + Self::LIFETIME,
+            since: now,
         };
         news
     }

@@ -32,8 +32,8 @@ pub(super) struct Mark {
     expired: f64,
 }
 
-impl Log {
-    pub fn new() -> Self {
+impl Default for Log {
+    fn default() -> Self {
         Self {
             window: 1.0,
             entries: VecDeque::new(),
@@ -41,7 +41,9 @@ impl Log {
             expired: 0.0,
         }
     }
+}
 
+impl Log {
     pub fn window(&self) -> Seconds {
         self.window
     }

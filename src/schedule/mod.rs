@@ -4,12 +4,14 @@
 //! that returns `None`, and does so again at [`Scheduler::next_wakeup`]. `docs/scheduling.md`
 //! explains the decisions.
 
+mod allowance;
 mod budget;
 mod call;
+mod charge;
 mod clock;
 mod credential;
 mod execution;
-mod gauge;
+mod header;
 mod limits;
 mod log;
 mod queue;
@@ -17,6 +19,8 @@ mod requests;
 mod roster;
 mod scheduler;
 mod snapshot;
+#[cfg(test)]
+mod tests;
 mod trend;
 
 pub use call::{Admission, Affinity, Grant, Place, Priority, Reason, Refusal, Request};

@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
+use super::allowance::Allowance;
 use super::budget::{Budget, Terms};
 use super::call::{Departure, Priority};
 use super::clock::{Seconds, duration};
-use super::gauge::Gauge;
+
 use super::limits::{Learned, Lesson, Limits};
 
 /// The service counts a call when it arrives, which is at most this long after we send it...
@@ -16,7 +17,7 @@ const TRANSIT_OF_WINDOW: f64 = 0.005;
 #[derive(Debug)]
 pub(super) struct Requests {
     pub budget: Budget,
-    gauge: Gauge,
+    allowance: Allowance,
     /// A limit and its window.
     learned: Lesson<(f64, Seconds)>,
     /// The configured limit, or the learned one if that is lower.
@@ -24,11 +25,11 @@ pub(super) struct Requests {
 }
 
 impl Requests {
-    pub fn new() -> Self {
+    pub fn new(stagger: f64) -> Self {
         Self {
-            budget: Budget::new(),
-            gauge: Gauge::new(),
-            learned: Lesson::NONE,
+            budget: Budget::new(stagger),
+            allowance: Allowance::new(),
+            learned: Lesson::default(),
             cap: f64::INFINITY,
         }
     }
@@ -49,15 +50,21 @@ impl Requests {
         self.budget.log.slide(now, window);
     }
 
-    pub fn terms(&self, now: Seconds, share: f64, unanswered: [u32; 2]) -> Terms {
-        let allowance = self.gauge.allowance(now, self.budget.log.window());
-        let own = if self.cap.is_finite() {
+    fn own_cap(&self, share: f64) -> f64 {
+        if self.cap.is_finite() {
             (self.cap * share + 1e-6).floor()
         } else {
             self.cap
-        };
+        }
+    }
+
+    pub fn terms(&self, now: Seconds, share: f64, unanswered: [u32; 2]) -> Terms {
+        let (limit, rivals) =
+            self.allowance
+                .limit(now, self.budget.log.window(), self.own_cap(share));
         Terms {
-            limit: own.min(allowance.max(1.0)),
+            limit,
+            rivals,
             cost: [1.0; 2],
             minimum: 1.0,
             pending: unanswered.map(f64::from),
@@ -86,7 +93,14 @@ impl Requests {
     }
 
     /// Takes the header of a call that has been recorded, while `unanswered` others have not.
-    pub fn read(&mut self, now: Seconds, remaining: u64, departure: &Departure, unanswered: u32) {
+    pub fn read(
+        &mut self,
+        now: Seconds,
+        share: f64,
+        remaining: u64,
+        departure: &Departure,
+        unanswered: u32,
+    ) {
         let log = &self.budget.log;
         let expired = log.expired_since(departure.requests);
         // Our dates are late, so the service may have forgotten our oldest calls already.
@@ -94,10 +108,13 @@ impl Requests {
         let doubtful = log.freed_by(now + lateness.min(log.window() / 8.0));
         let at_least = (departure.requests.held - expired - doubtful).max(0.0) + 1.0;
         let at_most = log.held() + expired + f64::from(unanswered);
-        let remaining = remaining as f64;
-        let allowance = remaining + at_least..=remaining + at_most;
-        self.gauge
-            .read(now, log.window(), remaining, allowance, self.cap);
+        self.allowance.read(
+            now,
+            log.window(),
+            self.own_cap(share),
+            remaining as f64,
+            at_least..=at_most,
+        );
     }
 
     pub fn learn(

@@ -26,7 +26,7 @@ impl Roster {
         let known = self.entries.iter().position(|entry| entry.seed == seed);
         let id = CredentialId(known.unwrap_or(self.entries.len()));
         if known.is_none() {
-            self.credentials.push(Credential::new(limits));
+            self.credentials.push(Credential::new(id, limits));
             self.entries.push(Entry {
                 seed,
                 closed_until: [ALREADY; 2],

@@ -12,7 +12,7 @@ use super::queue::{Queue, Ticket};
 use super::roster::Roster;
 use super::snapshot::{Constraint, Snapshot};
 
-/// After this many interactive calls have passed it, a bulk call goes as if it were one of them.
+/// After this many waiting interactive calls have passed it, a bulk call goes as if it were one of them.
 const MAX_OVERTAKES: u32 = 19;
 
 /// Schedules one pool. `W` is whatever the driver needs to wake a waiting call.
@@ -232,7 +232,7 @@ impl<W> Scheduler<W> {
     /// The priority that is served next, and the priority whose rules let it in.
     fn next_class(&self) -> Option<(Priority, Priority)> {
         let waits = |priority| self.queue.len(priority) > 0;
-        if waits(Bulk) && self.overtakes >= MAX_OVERTAKES {
+        if waits(Bulk) && waits(Interactive) && self.overtakes >= MAX_OVERTAKES {
             return Some((Bulk, Interactive));
         }
         Priority::ALL
@@ -259,6 +259,12 @@ impl<W> Scheduler<W> {
         credential: CredentialId,
     ) -> Option<(W, Result<Grant, Refusal>)> {
         let waiter = self.queue.serve(ticket)?;
+        let overtaking = ticket.priority == Interactive && self.queue.len(Bulk) > 0;
+        self.overtakes = if overtaking {
+            self.overtakes.saturating_add(1)
+        } else {
+            0
+        };
         Some((
             waiter,
             Ok(self.grant(now, credential, ticket.priority, ticket.place)),
@@ -272,12 +278,6 @@ impl<W> Scheduler<W> {
         priority: Priority,
         place: Place,
     ) -> Grant {
-        let overtaking = priority == Interactive && self.queue.len(Bulk) > 0;
-        self.overtakes = if overtaking {
-            self.overtakes.saturating_add(1)
-        } else {
-            0
-        };
         self.in_flight += 1;
         let departure = Some(self.roster.change(credential).start(now, priority));
         Grant {

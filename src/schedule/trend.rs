@@ -2,28 +2,21 @@
 
 use super::clock::Seconds;
 
-/// The memory of a [`Trend`], as a fraction of the window: short enough to notice a rise long
-/// before the window shows it.
-const MEMORY: f64 = 1.0 / 6.0;
-
-/// An exponentially weighted rate.
+/// An exponentially weighted rate whose memory is one `PARTS`th of the window.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Trend {
+pub(super) struct Trend<const PARTS: u8> {
     rate: f64,
     at: Seconds,
 }
 
-impl Trend {
+impl<const PARTS: u8> Trend<PARTS> {
     pub fn add(&mut self, now: Seconds, window: Seconds, amount: f64) {
-        let rate = self.rate(now, window) + amount / (window * MEMORY);
-        *self = Self {
-            rate: rate.max(0.0),
-            at: now,
-        };
+        let rate = self.rate(now, window) + amount * f64::from(PARTS) / window;
+        *self = Self { rate, at: now };
     }
 
     /// Per second.
     pub fn rate(&self, now: Seconds, window: Seconds) -> f64 {
-        self.rate * ((self.at - now).min(0.0) / (window * MEMORY)).exp()
+        self.rate * ((self.at - now).min(0.0) * f64::from(PARTS) / window).exp()
     }
 }

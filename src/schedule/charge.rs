@@ -1,0 +1,81 @@
+//! What the remaining-time header says about how much latency the execution budget holds.
+
+use super::clock::Seconds;
+use super::header::Liveness;
+use super::trend::Trend;
+
+/// The service's documented budget, in windows: 1200 s in 300 s.
+pub(super) const USUAL_BUDGET: f64 = 4.0;
+
+/// A higher charge than this is other programs' spending, and says nothing about our calls.
+const MAX_CHARGE: f64 = 4.0;
+
+/// Answers overtake each other, so one header may describe a slightly different moment than our own
+/// figure beside it. Averages of both over a short time do match.
+#[derive(Debug, Default)]
+pub(super) struct Meter {
+    header: Liveness,
+    /// The largest remainder ever reported, which the service's budget is at least.
+    fullest: Seconds,
+    readings: Trend<16>,
+    used: Trend<16>,
+    remaining: Trend<16>,
+    estimate: Option<Estimate>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Estimate {
+    /// Seconds charged for each second of our latency.
+    pub charge: f64,
+    /// The latency that we may have in the window.
+    pub allowance: Seconds,
+    /// The part of the service's budget that is left.
+    pub left: f64,
+}
+
+impl Meter {
+    pub fn estimate(&self) -> Option<Estimate> {
+        self.estimate
+    }
+
+    /// `used` is our latency in the window, and `share` our part of the credential.
+    pub fn read(
+        &mut self,
+        now: Seconds,
+        window: Seconds,
+        share: f64,
+        used: Seconds,
+        remaining: Seconds,
+    ) {
+        self.header.see(remaining);
+        self.fullest = self.fullest.max(remaining);
+        // The header stops at zero, and does not say by how much the budget is overdrawn.
+        if remaining <= 0.0
+            && let Some(estimate) = &mut self.estimate
+        {
+            estimate.allowance = estimate.allowance.min(used);
+            estimate.left = 0.0;
+            return;
+        }
+        self.readings.add(now, window, 1.0);
+        self.used.add(now, window, used);
+        self.remaining.add(now, window, remaining);
+        let readings = self.readings.rate(now, window);
+        let used = (self.used.rate(now, window) / readings).max(1e-6);
+        let remaining = self.remaining.rate(now, window) / readings;
+
+        // All that is missing from the budget is put down to us. If others spent some of it, the
+        // charge comes out too high, which leaves them their part of the rest. The documented budget
+        // is only a guess, so it may not imply a charge above the latency.
+        let budget = self.fullest.max(USUAL_BUDGET * window);
+        let seen = ((self.fullest - remaining) / used).min(MAX_CHARGE);
+        let presumed = ((budget - remaining) / used).min(1.0 / share);
+        let charge = seen.max(presumed).max(1e-6);
+        let estimate = Estimate {
+            charge,
+            allowance: used + remaining / charge,
+            left: remaining / budget,
+        };
+        self.estimate = self.header.is_live().then_some(estimate);
+    }
+}

@@ -1,0 +1,291 @@
+//! Runs callers, schedulers and the service's model against each other in virtual time.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use super::outcome::{Outcome, Served};
+use super::scenario::{Route, Scenario, Shape};
+use super::service::Counters;
+use crate::schedule::{
+    Admission, Affinity, Feedback, Grant, Place, Refusal, Request, Scheduler, Standing,
+};
+
+const MAX_WAIT: f64 = 90.0;
+/// Timers fire up to this late.
+const TICK: f64 = 0.001;
+/// More events than any scenario needs, to catch a livelock.
+const MAX_EVENTS: u64 = 20_000_000;
+
+#[derive(Clone, Copy)]
+struct Call {
+    load: usize,
+    affinity: Affinity,
+    born: f64,
+    work: f64,
+}
+
+/// A call on its way to the service or back.
+struct Trip {
+    call: Call,
+    user: usize,
+    server: usize,
+    grant: Option<Grant>,
+    admitted: f64,
+}
+
+enum Event {
+    Generate(usize),
+    Retry(usize),
+    Arrive(Trip),
+    Finish(Trip, u64),
+    Answer(Trip, Feedback),
+    Wake(usize),
+}
+
+struct Gateway {
+    scheduler: Scheduler<Call>,
+    timer: Option<(u64, u64)>,
+}
+
+struct World<'a> {
+    scenario: &'a Scenario,
+    origin: Instant,
+    now: f64,
+    random: fastrand::Rng,
+    /// By nanosecond, then by order of creation.
+    events: BTreeMap<(u64, u64), Event>,
+    created: u64,
+    gateways: Vec<Gateway>,
+    counters: Vec<Vec<Counters>>,
+    outcome: Outcome,
+}
+
+impl Scenario {
+    pub fn run(&self, seed: u64) -> Outcome {
+        let origin = Instant::now();
+        let gateway = |&share| {
+            let mut scheduler = Scheduler::new(origin, self.settings);
+            for user in 0..self.users {
+                let id = scheduler.add(&format!("user {user}"), Standing::Ready);
+                scheduler.set_share(id, share);
+            }
+            Gateway {
+                scheduler,
+                timer: None,
+            }
+        };
+        let servers = |_| {
+            (0..self.rules.servers)
+                .map(|_| Counters::default())
+                .collect()
+        };
+        let mut world = World {
+            scenario: self,
+            origin,
+            now: 0.0,
+            random: fastrand::Rng::with_seed(seed),
+            events: BTreeMap::new(),
+            created: 0,
+            gateways: self.gateways.iter().map(gateway).collect(),
+            counters: (0..self.users).map(servers).collect(),
+            outcome: Outcome::new(self),
+        };
+        for (index, load) in self.loads.iter().enumerate() {
+            world.after(load.from * self.rules.window, Event::Generate(index));
+        }
+        while let Some(((nanos, _), event)) = world.events.pop_first() {
+            world.now = nanos as f64 / 1e9;
+            world.handle(event);
+        }
+        world.outcome
+    }
+}
+
+impl World<'_> {
+    fn after(&mut self, delay: f64, event: Event) -> (u64, u64) {
+        self.created += 1;
+        assert!(self.created < MAX_EVENTS, "livelock at {} s", self.now);
+        let key = (((self.now + delay) * 1e9).round() as u64, self.created);
+        self.events.insert(key, event);
+        key
+    }
+
+    fn travel(&mut self, event: Event) {
+        let delay = self.scenario.jitter * (0.1 + 0.9 * self.random.f64());
+        self.after(delay, event);
+    }
+
+    fn instant(&self, at: f64) -> Instant {
+        self.origin + Duration::from_secs_f64(at)
+    }
+
+    fn handle(&mut self, event: Event) {
+        let rules = &self.scenario.rules;
+        match event {
+            Event::Generate(load) => self.generate(load),
+            Event::Retry(load) => self.go_on(load),
+            Event::Arrive(mut trip) => {
+                let counters = &mut self.counters[trip.user][trip.server];
+                match counters.admit(self.now, rules, trip.call.work) {
+                    Ok(left) => {
+                        self.outcome.peaks[trip.user] =
+                            self.outcome.peaks[trip.user].max(counters.running);
+                        trip.admitted = self.now;
+                        self.after(trip.call.work, Event::Finish(trip, left));
+                    }
+                    Err(throttle) => self.travel(Event::Answer(
+                        trip,
+                        Feedback {
+                            throttle: Some(throttle),
+                            ..Feedback::default()
+                        },
+                    )),
+                }
+            }
+            Event::Finish(trip, left) => {
+                let feedback = self.counters[trip.user][trip.server].finish(
+                    self.now,
+                    rules,
+                    trip.call.work,
+                    left,
+                );
+                self.travel(Event::Answer(trip, feedback));
+            }
+            Event::Answer(trip, feedback) => self.answer(trip, feedback),
+            Event::Wake(gateway) => self.drive(gateway),
+        }
+    }
+
+    fn is_running(&self, load: usize) -> bool {
+        self.now
+            < self.scenario.loads[load].until.min(self.scenario.windows)
+                * self.scenario.rules.window
+    }
+
+    fn generate(&mut self, load: usize) {
+        if !self.is_running(load) {
+            return;
+        }
+        let (calls, pause) = match self.scenario.loads[load].shape {
+            Shape::Workers(count) => (count, None),
+            Shape::Poisson(rate) => (1, Some(-(1.0 - self.random.f64()).ln() / rate)),
+            Shape::Waves { size, every } => (size, Some(every)),
+        };
+        (0..calls).for_each(|_| self.begin(load));
+        if let Some(pause) = pause {
+            self.after(pause, Event::Generate(load));
+        }
+    }
+
+    fn begin(&mut self, index: usize) {
+        let load = self.scenario.loads[index];
+        let work = load.work
+            * if self.random.u8(..10) == 0 {
+                load.outlier
+            } else {
+                1.0
+            };
+        let affinity = Affinity::of(self.random.u64(..).to_le_bytes());
+        let call = Call {
+            load: index,
+            affinity,
+            born: self.now,
+            work,
+        };
+        match load.route {
+            Route::Gateway(gateway) => self.submit(gateway, call, None),
+            Route::Direct(user) => self.send(call, user, None),
+        }
+    }
+
+    fn submit(&mut self, gateway: usize, call: Call, place: Option<Place>) {
+        let request = Request {
+            affinity: call.affinity,
+            caller: &call.load.to_string(),
+            priority: self.scenario.loads[call.load].priority,
+            deadline: Some(self.instant(call.born + MAX_WAIT)),
+            place,
+            replay: place.is_some(),
+        };
+        let now = self.instant(self.now);
+        match self.gateways[gateway]
+            .scheduler
+            .submit(now, request, || call)
+        {
+            Admission::Granted(grant) => self.send(call, grant.credential().index(), Some(grant)),
+            Admission::Queued(_) => {}
+            Admission::Refused(refusal) => self.refuse(call, refusal),
+        }
+        self.drive(gateway);
+    }
+
+    fn send(&mut self, call: Call, user: usize, grant: Option<Grant>) {
+        let server = self.random.usize(..self.scenario.rules.servers);
+        self.travel(Event::Arrive(Trip {
+            call,
+            user,
+            server,
+            grant,
+            admitted: f64::NAN,
+        }));
+    }
+
+    fn answer(&mut self, trip: Trip, feedback: Feedback) {
+        let Trip { call, admitted, .. } = trip;
+        let load = self.scenario.loads[call.load];
+        if feedback.throttle.is_none() {
+            self.outcome.served.push(Served {
+                load: call.load,
+                born: call.born,
+                admitted,
+                answered: self.now,
+                work: call.work,
+            });
+        }
+        let (Route::Gateway(gateway), Some(mut grant)) = (load.route, trip.grant) else {
+            return;
+        };
+        let (now, place) = (self.instant(self.now), grant.place());
+        let scheduler = &mut self.gateways[gateway].scheduler;
+        scheduler.answered(now, &mut grant, feedback);
+        scheduler.release(now, grant);
+        if feedback.throttle.is_some() {
+            self.outcome.throttles += 1;
+            return self.submit(gateway, call, Some(place));
+        }
+        self.drive(gateway);
+        self.go_on(call.load);
+    }
+
+    fn refuse(&mut self, call: Call, refusal: Refusal) {
+        self.outcome.refused += 1;
+        self.after(refusal.retry_after.as_secs_f64(), Event::Retry(call.load));
+    }
+
+    fn go_on(&mut self, load: usize) {
+        if matches!(self.scenario.loads[load].shape, Shape::Workers(_)) && self.is_running(load) {
+            self.begin(load);
+        }
+    }
+
+    fn drive(&mut self, gateway: usize) {
+        let now = self.instant(self.now);
+        while let Some((call, verdict)) = self.gateways[gateway].scheduler.poll(now) {
+            let load = &self.scenario.loads[call.load];
+            let hung_up = self.now >= load.until * self.scenario.rules.window;
+            match verdict {
+                Ok(grant) if hung_up => self.gateways[gateway].scheduler.give_back(grant),
+                Ok(grant) => self.send(call, grant.credential().index(), Some(grant)),
+                Err(refusal) => self.refuse(call, refusal),
+            }
+        }
+        if let Some(timer) = self.gateways[gateway].timer.take() {
+            self.events.remove(&timer);
+        }
+        if let Some(wakeup) = self.gateways[gateway].scheduler.next_wakeup() {
+            assert!(wakeup > now, "the driver would spin");
+            let delay = (wakeup - now).as_secs_f64() + TICK * self.random.f64();
+            self.gateways[gateway].timer = Some(self.after(delay, Event::Wake(gateway)));
+        }
+    }
+}
