@@ -1,6 +1,7 @@
 //! dvgate: a gateway in front of Microsoft Dataverse.
 
 pub mod admin;
+pub mod app;
 pub mod cli;
 pub mod config;
 pub mod dataverse;

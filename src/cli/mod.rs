@@ -4,6 +4,7 @@ mod check;
 mod init;
 mod logging;
 mod send;
+mod serve;
 mod simulate;
 
 use std::process::ExitCode;
@@ -15,6 +16,7 @@ use tokio::runtime::{Builder, Runtime};
 #[derive(Parser)]
 #[command(name = "dvgate", version)]
 enum Command {
+    Serve(serve::Args),
     Init(init::Args),
     Check(check::Args),
     Send(send::Args),
@@ -24,6 +26,7 @@ enum Command {
 impl Command {
     async fn run(self) -> anyhow::Result<ExitCode> {
         match self {
+            Self::Serve(args) => serve::run(args).await,
             Self::Init(args) => init::run(args).await,
             Self::Check(args) => check::run(args).await,
             Self::Send(args) => send::run(args).await,

@@ -56,12 +56,13 @@ impl Attempt {
             Err(_) => (Outcome::Silent(Silence::TimedOut(limit)), None),
         };
         if let Outcome::Silent(silence) = outcome {
-            let pool = &*self.upstream.config.name;
+            let (pool, caller) = (&*self.upstream.config.name, &*self.call.caller);
+            let trace_id = super::headers::trace_id(&self.call.headers);
             match self.call.repeat {
                 Repeat::Never => {
-                    warn!(pool, caller = &*self.call.caller, %silence, "a write's outcome is unknown")
+                    warn!(pool, caller, trace_id, %silence, "a write's outcome is unknown")
                 }
-                Repeat::Safe => debug!(pool, %silence, "a call got no answer"),
+                Repeat::Safe => debug!(pool, caller, trace_id, %silence, "a call got no answer"),
             }
         }
         Attempted {

@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant, SystemTime};
 
-use http::{HeaderName, HeaderValue, Uri, header};
+use http::{HeaderName, HeaderValue, header};
 
 use super::Pool;
 use super::attempt::{Attempt, Attempted};
@@ -105,9 +105,9 @@ impl Exchange {
                 now,
             );
         };
-        let uri: Uri = upstream
+        let uri = upstream
             .uri(&self.call)
-            .map_err(|error| Failure::NotExecuted(Code::UrlTooLarge.because(error)))?;
+            .map_err(|error| Failure::NotExecuted(error.into()))?;
 
         // The slot is kept between tries, so that no later call gets ahead in a serial pool.
         let connection = loop {

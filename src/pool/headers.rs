@@ -1,4 +1,4 @@
-//! The headers that stop at the gateway.
+//! The headers that stop at the gateway, and the one that it reads in passing.
 
 use http::{HeaderMap, HeaderName, header};
 
@@ -37,4 +37,15 @@ fn strip(headers: &mut HeaderMap, is_private: impl Fn(&str) -> bool) {
     for name in names.cloned().collect::<Vec<HeaderName>>() {
         headers.remove(name);
     }
+}
+
+/// The trace id of a W3C `traceparent`.
+pub fn trace_id(headers: &HeaderMap) -> Option<&str> {
+    let id = headers
+        .get("traceparent")?
+        .to_str()
+        .ok()?
+        .split('-')
+        .nth(1)?;
+    (id.len() == 32 && id.bytes().all(|byte| byte.is_ascii_hexdigit())).then_some(id)
 }

@@ -36,6 +36,19 @@ pub enum CredentialState {
     Out,
 }
 
+impl CredentialState {
+    pub const ALL: [Self; 4] = [Self::Ready, Self::Benched, Self::AwaitingToken, Self::Out];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Ready => "ready",
+            Self::Benched => "benched",
+            Self::AwaitingToken => "awaiting_token",
+            Self::Out => "out",
+        }
+    }
+}
+
 impl PoolStatus {
     pub fn in_flight(&self) -> u32 {
         self.credentials

@@ -3,11 +3,16 @@
 use http::uri::PathAndQuery;
 use percent_encoding::percent_decode_str;
 
+use super::problem::{Code, Problem};
 use crate::config::{PoolConfig, PoolKind};
 
 /// A path and query below a pool's URL, byte for byte as the caller spelled them.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Target(PathAndQuery);
+pub struct Target {
+    rooted: PathAndQuery,
+    /// The path is empty, which names the pool's URL itself, without a final slash.
+    bare: bool,
+}
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum BadTarget {
@@ -21,10 +26,30 @@ pub enum BadTarget {
     NotWebApi,
 }
 
+impl From<BadTarget> for Problem {
+    fn from(error: BadTarget) -> Self {
+        let code = match error {
+            BadTarget::Malformed | BadTarget::Climbs => Code::BadRequest,
+            BadTarget::TooLong => Code::UrlTooLarge,
+            BadTarget::NotWebApi => Code::NotFound,
+        };
+        code.because(error)
+    }
+}
+
 impl Target {
     /// Checks a path and query, given without the pool's prefix.
     pub fn parse(text: &str, pool: &PoolConfig) -> Result<Self, BadTarget> {
-        Self::new(text.parse().map_err(|_| BadTarget::Malformed)?, pool)
+        let bare = text.is_empty() || text.starts_with('?');
+        let rooted = [if bare { "/" } else { "" }, text].concat();
+        if rooted.len() >= usize::from(u16::MAX) {
+            return Err(BadTarget::TooLong);
+        }
+        let rooted = rooted.try_into().map_err(|_| BadTarget::Malformed)?;
+        Ok(Self {
+            bare,
+            ..Self::new(rooted, pool)?
+        })
     }
 
     pub fn new(target: PathAndQuery, pool: &PoolConfig) -> Result<Self, BadTarget> {
@@ -41,25 +66,28 @@ impl Target {
         if pool.kind == PoolKind::Dataverse && !web_api {
             return Err(BadTarget::NotWebApi);
         }
-        Ok(Self(target))
+        Ok(Self {
+            rooted: target,
+            bare: false,
+        })
     }
 
     pub fn path(&self) -> &str {
-        self.0.path()
+        self.rooted.path()
     }
 
     pub fn query(&self) -> Option<&str> {
-        self.0.query()
+        self.rooted.query()
     }
 
     pub fn as_str(&self) -> &str {
-        self.0.as_str()
+        &self.rooted.as_str()[usize::from(self.bare)..]
     }
 
     /// The request target for an upstream whose own path is `base`, which has no trailing slash.
     pub(super) fn below(&self, base: &str) -> Result<PathAndQuery, BadTarget> {
         if base.is_empty() {
-            return Ok(self.0.clone());
+            return Ok(self.rooted.clone());
         }
         let whole = format!("{base}{}", self.as_str());
         whole.try_into().map_err(|_| BadTarget::TooLong)

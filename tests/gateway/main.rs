@@ -3,7 +3,9 @@
 
 mod configuration;
 mod database;
+mod pooling;
 mod setup;
 mod simulator;
 mod store;
+pub mod support;
 mod token_source;

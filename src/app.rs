@@ -1,0 +1,118 @@
+//! Wires the parts into a running gateway.
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use arc_swap::ArcSwap;
+use prometheus_client::registry::Registry;
+use tokio::net::TcpListener;
+use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio_util::task::TaskTracker;
+use tracing::{error, info, warn};
+
+use crate::admin::{self, Admin, Reloads};
+use crate::config::{Config, ConfigError};
+use crate::front::{Front, listener};
+use crate::pool::Pools;
+
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error("cannot listen on {address}; set `{key}` to a free address")]
+    Listen {
+        key: &'static str,
+        address: SocketAddr,
+        source: io::Error,
+    },
+}
+
+/// A running gateway. Dropping it stops its listeners.
+pub struct Gateway {
+    pub address: SocketAddr,
+    pub admin_address: SocketAddr,
+    config: ArcSwap<Config>,
+    pools: Arc<Pools>,
+    front: Arc<Front>,
+    reloads: Reloads,
+    draining: CancellationToken,
+    /// What a drain waits for.
+    work: TaskTracker,
+    _stop: DropGuard,
+}
+
+impl Gateway {
+    pub async fn start(config: Config) -> Result<Self, StartError> {
+        let config = Arc::new(config);
+        let (callers, address) = listen("listen", config.listen)?;
+        let (operators, admin_address) = listen("admin_listen", config.admin_listen)?;
+        let (stop, work) = (CancellationToken::new(), TaskTracker::new());
+        let draining = stop.child_token();
+
+        let mut registry = Registry::with_prefix("dvgate");
+        let pools = Arc::new(Pools::start(&config.pools, &mut registry));
+        let front = Arc::new(Front::new(config.clone(), &pools, &mut registry));
+        let reloads = Reloads::register(&mut registry);
+        let admin = Admin::new(registry, pools.clone(), draining.clone());
+
+        work.spawn(listener::serve(callers, front.clone(), draining.clone()));
+        tokio::spawn(admin::serve(operators, admin, stop.clone()));
+        info!(%address, %admin_address, tls = config.tls.is_some(), "listening");
+        Ok(Self {
+            address,
+            admin_address,
+            config: config.into(),
+            pools,
+            front,
+            reloads,
+            draining,
+            work,
+            _stop: stop.drop_guard(),
+        })
+    }
+
+    /// Applies a configuration that was read anew. After an error the old one stays in force.
+    pub fn reload(&self, loaded: Result<Config, ConfigError>) {
+        self.reloads.record(loaded.is_ok());
+        let (old, mut config) = match loaded {
+            Ok(config) => (self.config.load(), config),
+            Err(error) => return error!(%error, "reload failed; the old settings stay in force"),
+        };
+        let fixed = |config: &Config| (config.listen, config.admin_listen, config.store.clone());
+        if fixed(&old) != fixed(&config) {
+            warn!("`listen`, `admin_listen` and `store` change only at a restart");
+            (config.listen, config.admin_listen, config.store) = fixed(&old);
+        }
+        let config = Arc::new(config);
+        self.pools.configure(&config.pools);
+        self.front.configure(config.clone(), &self.pools);
+        self.config.store(config);
+        info!("configuration reloaded");
+    }
+
+    /// Takes no more calls, and waits up to `drain_timeout` for those that it has accepted.
+    pub async fn drain(&self) {
+        info!("draining");
+        self.draining.cancel();
+        self.work.close();
+        let finished = async {
+            self.work.wait().await;
+            self.pools.quiet().await;
+        };
+        match tokio::time::timeout(self.config.load_full().drain_timeout, finished).await {
+            Ok(()) => info!("drained"),
+            Err(_) => warn!("`drain_timeout` has passed with calls unfinished"),
+        }
+    }
+}
+
+fn listen(key: &'static str, address: SocketAddr) -> Result<(TcpListener, SocketAddr), StartError> {
+    let bound = listener::bind(address).and_then(|listener| {
+        let address = listener.local_addr()?;
+        Ok((listener, address))
+    });
+    bound.map_err(|source| StartError::Listen {
+        key,
+        address,
+        source,
+    })
+}

@@ -1,0 +1,92 @@
+//! Turns a caller's request into a call on a pool.
+
+use std::borrow::Cow;
+
+use axum::response::{IntoResponse, Response};
+use http::Request;
+use http_body::Body as _;
+use hyper::body::Incoming;
+
+use super::Front;
+use super::address::Address;
+use super::caller::Caller;
+use super::intake::Intake;
+use super::options::Options;
+use super::policy::{self, Demand};
+use super::site::Route;
+use crate::config::PoolKind;
+use crate::dataverse::is_batch;
+use crate::pool::{Call, Failure, Patience, Payload, Problem, Repeat, Target, headers};
+
+impl Front {
+    pub(super) async fn forward(
+        &self,
+        route: &Route,
+        caller: &Caller,
+        address: &Address<'_>,
+        request: Request<Incoming>,
+    ) -> Result<Response, Problem> {
+        let (call, demand) = prepare(route, caller, address, request).await?;
+        let charge = caller.charge(demand.operations)?;
+        Ok(route.pool.send(call).await.unwrap_or_else(|failure| {
+            if matches!(failure, Failure::NotExecuted(_)) {
+                caller.refund(charge);
+            }
+            failure.into_response()
+        }))
+    }
+}
+
+/// The call as the upstream is to see it, if the caller may make it.
+async fn prepare(
+    route: &Route,
+    caller: &Caller,
+    address: &Address<'_>,
+    request: Request<Incoming>,
+) -> Result<(Call, Demand), Problem> {
+    let (pool, caller) = (&*route.config, &*caller.config);
+    let (head, body) = request.into_parts();
+    let (method, mut headers) = (head.method, head.headers);
+    policy::check_route(caller, pool, &method)?;
+    let mut target = route.target(&head.uri)?;
+    let options = Options::read(&headers, caller)?;
+    headers::strip_request(&mut headers);
+    let mut demand = Demand::of(pool, &method, &target, &headers).check(caller)?;
+
+    let has_content = !body.is_end_stream() || is_batch(target.as_str());
+    let mut intake = Intake::VERBATIM;
+    if pool.kind == PoolKind::Dataverse && (has_content || target.query().is_some()) {
+        let links = address.links_to(caller, pool);
+        if let Cow::Owned(moved) = links.rewrite_query(target.as_str()) {
+            target = Target::parse(&moved, pool)?;
+        }
+        if has_content {
+            intake = Intake::odata(links, &method, &target, &mut headers)?;
+        }
+    }
+    let (body, batch) = match has_content {
+        true => Box::pin(intake.read(body)).await?,
+        false => (Payload::default(), None),
+    };
+    if let Some(batch) = batch {
+        demand = demand.with_parts(batch).check(caller)?;
+    }
+    policy::impose_user(caller, pool, &mut headers);
+
+    let call = Call {
+        method,
+        target,
+        headers,
+        body,
+        caller: caller.name.clone(),
+        priority: options.priority,
+        affinity: options.affinity,
+        repeat: match demand.writes && !options.idempotent {
+            true => Repeat::Never,
+            false => Repeat::Safe,
+        },
+        patience: Patience::Direct,
+        public_base: address.pool_base(caller, pool),
+    };
+    Ok((call, demand))
+}

@@ -1,0 +1,61 @@
+//! The `Dvgate-*` headers by which a caller steers one call.
+
+use http::{HeaderMap, HeaderName};
+
+use crate::config::{self, CallerConfig};
+use crate::pool::{Code, Problem};
+use crate::schedule::{Affinity, Priority};
+
+static KEY: HeaderName = HeaderName::from_static("dvgate-key");
+static PRIORITY: HeaderName = HeaderName::from_static("dvgate-priority");
+static IDEMPOTENT: HeaderName = HeaderName::from_static("dvgate-idempotent");
+
+pub struct Options {
+    pub affinity: Option<Affinity>,
+    pub priority: Priority,
+    pub idempotent: bool,
+}
+
+impl Options {
+    pub fn read(headers: &HeaderMap, caller: &CallerConfig) -> Result<Self, Problem> {
+        let asked = choice(
+            headers,
+            &PRIORITY,
+            &Priority::ALL.map(|each| (each.as_str(), each)),
+        )?;
+        Ok(Self {
+            affinity: headers.get(&KEY).map(Affinity::of),
+            priority: match caller.priority {
+                config::Priority::Bulk => Priority::Bulk,
+                config::Priority::Interactive => asked.unwrap_or(Priority::Interactive),
+            },
+            idempotent: flag(headers, &IDEMPOTENT)?,
+        })
+    }
+}
+
+pub fn flag(headers: &HeaderMap, name: &HeaderName) -> Result<bool, Problem> {
+    Ok(choice(headers, name, &[("true", true), ("false", false)])?.unwrap_or(false))
+}
+
+/// The meaning of a header that must be one of some words, in any letter case.
+pub fn choice<T: Copy>(
+    headers: &HeaderMap,
+    name: &HeaderName,
+    words: &[(&str, T)],
+) -> Result<Option<T>, Problem> {
+    let Some(value) = headers.get(name) else {
+        return Ok(None);
+    };
+    match words
+        .iter()
+        .find(|(word, _)| value.as_bytes().eq_ignore_ascii_case(word.as_bytes()))
+    {
+        Some(&(_, meaning)) => Ok(Some(meaning)),
+        None => {
+            let words: Vec<_> = words.iter().map(|&(word, _)| word).collect();
+            let words = words.join("` or `");
+            Err(Code::BadRequest.because(format_args!("the header {name} must be `{words}`")))
+        }
+    }
+}
