@@ -28,7 +28,7 @@ pub struct PoolConfig {
     pub concurrency: u32,
     /// For each credential and window. Only an http pool can be without.
     pub requests: Option<u32>,
-    /// Execution time for each credential and window. Only an http pool can be without.
+    /// Execution time for each credential and window. If not set, the service tells.
     pub execution: Option<Duration>,
     pub window: Duration,
     pub max_wait: Duration,
@@ -119,7 +119,6 @@ impl PoolConfig {
 
         let count = |key, max| table.read(key, |field| field.count(max));
         let duration = |key, max| table.read(key, |field| field.duration(max));
-        let window = duration("window", DAY * 31)?.unwrap_or(Duration::from_mins(5));
         let (concurrency, timeout) = match kind {
             PoolKind::Dataverse => (52, Duration::from_mins(10)),
             PoolKind::Http => (1, Duration::from_mins(1)),
@@ -130,8 +129,8 @@ impl PoolConfig {
             prefix: table.read("prefix", prefix)?.unwrap_or_default(),
             concurrency: count("concurrency", 1_000_000)?.unwrap_or(concurrency),
             requests: count("requests", u32::MAX)?.or(dataverse.then_some(6000)),
-            execution: duration("execution", DAY * 366)?.or(dataverse.then_some(window * 4)),
-            window,
+            execution: duration("execution", DAY * 366)?,
+            window: duration("window", DAY * 31)?.unwrap_or(Duration::from_mins(5)),
             max_wait: duration("max_wait", DAY)?.unwrap_or(Duration::from_secs(90)),
             max_queue: count("max_queue", 10_000_000)?.unwrap_or(10_000) as usize,
             timeout: duration("timeout", DAY)?.unwrap_or(timeout),

@@ -12,6 +12,7 @@ use serde_json::Value;
 use uuid::Uuid;
 
 use crate::config::Proof;
+use crate::dataverse::retry_after;
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{cause}; {fix}")]
@@ -28,7 +29,7 @@ pub enum Retry {
     Permanent,
     /// It may work.
     Transient,
-    /// The issuer wants a pause: its `Retry-After`, of a day at most, if it gave one.
+    /// The issuer wants a pause: its `Retry-After`, of a week at most, if it gave one.
     Throttled { after: Option<Duration> },
 }
 
@@ -66,7 +67,10 @@ impl TokenError {
             let description = body["error_description"].as_str()?.strip_prefix("AADSTS")?;
             description.split(':').next()?.parse().ok()
         });
-        let retry = match (status.as_u16(), retry_after(headers)) {
+        let pause = headers
+            .contains_key(header::RETRY_AFTER)
+            .then(|| retry_after(headers, SystemTime::now()));
+        let retry = match (status.as_u16(), pause) {
             (429, after) | (503, after @ Some(_)) => Retry::Throttled { after },
             (408 | 500.., _) => Retry::Transient,
             _ if matches!(code, Some("temporarily_unavailable" | "server_error")) => {
@@ -156,15 +160,6 @@ fn diagnose(
             "check `tenant_id` or `token_url`",
         ),
     }
-}
-
-fn retry_after(headers: &HeaderMap) -> Option<Duration> {
-    let text = headers.get(header::RETRY_AFTER)?.to_str().ok()?.trim();
-    let pause = text.parse().ok().map(Duration::from_secs).or_else(|| {
-        let date = httpdate::parse_http_date(text).ok()?;
-        date.duration_since(SystemTime::now()).ok()
-    })?;
-    Some(pause.min(Duration::from_hours(24)))
 }
 
 impl From<reqwest::Error> for TokenError {

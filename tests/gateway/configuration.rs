@@ -63,7 +63,7 @@ fn defaults_depend_on_the_kind_of_pool() {
         [crm.window, crm.max_wait, crm.timeout].map(|d| d.as_secs()),
         [300, 90, 600]
     );
-    assert_eq!(crm.execution, Some(Duration::from_secs(1200)));
+    assert_eq!(crm.execution, None);
     assert_eq!(
         (&*crm.prefix, &*crm.scope),
         ("", &*format!("{URL}/.default"))
