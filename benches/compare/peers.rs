@@ -1,0 +1,161 @@
+//! What people put in front of Dataverse today, each given ready-made tokens.
+
+use std::net::SocketAddr;
+
+use anyhow::Result;
+use dvgate::simulator::Simulator;
+
+use crate::support::gateway::{client_id, dvgate};
+use crate::support::process::{Cores, Server, free_address};
+
+pub const REQUESTS: u64 = 600;
+pub const WINDOW: f64 = 6.0;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Contender {
+    Hash,
+    PacedHash,
+    Haproxy,
+    Dvgate,
+}
+
+impl Contender {
+    pub const ALL: [Self; 4] = [Self::Hash, Self::PacedHash, Self::Haproxy, Self::Dvgate];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Hash => "nginx, random user",
+            Self::PacedHash => "nginx, limit_req",
+            Self::Haproxy => "HAProxy, 52 each",
+            Self::Dvgate => "dvgate",
+        }
+    }
+
+    pub async fn start(self, simulator: &Simulator, users: usize) -> Result<Server> {
+        let tokens = || {
+            (0..users)
+                .map(|user| simulator.token(&client_id(user)))
+                .collect::<Vec<_>>()
+        };
+        match self {
+            Self::Hash => hashing_nginx(simulator.address(), &tokens(), "").await,
+            Self::PacedHash => {
+                hashing_nginx(
+                    simulator.address(),
+                    &tokens(),
+                    "limit_req zone=users burst=10000;",
+                )
+                .await
+            }
+            Self::Haproxy => queueing_haproxy(simulator.address(), &tokens()).await,
+            Self::Dvgate => {
+                let limits = format!("requests = {REQUESTS}\nwindow = '{WINDOW}s'");
+                dvgate(Cores::ANY, &simulator.url(), users, &limits).await
+            }
+        }
+    }
+}
+
+/// One process that serves `address`, with `http` and `server` added to those blocks.
+pub async fn nginx(cores: Cores, address: SocketAddr, http: &str, server: &str) -> Result<Server> {
+    let config = format!(
+        "daemon off; master_process off; pid nginx.pid;
+        events {{ worker_connections 4096; }}
+        http {{
+            access_log off;
+            keepalive_requests 1000000000;
+            {http}
+            server {{ listen {address} backlog=4096; {server} }}
+        }}"
+    );
+    let mut command = cores.command("nginx");
+    command.args(["-p", ".", "-c", "config", "-e", "stderr"]);
+    Server::start(command, &config, address).await
+}
+
+/// Forwards everything to `upstream` over kept-alive connections.
+pub async fn nginx_proxy(
+    cores: Cores,
+    upstream: SocketAddr,
+    http: &str,
+    location: &str,
+) -> Result<Server> {
+    let http = format!(
+        "upstream service {{ server {upstream}; keepalive 512; keepalive_requests 1000000000; }} {http}"
+    );
+    let server = format!(
+        "location / {{
+            proxy_pass http://service;
+            proxy_http_version 1.1;
+            proxy_set_header Connection '';
+            proxy_set_header Host {upstream};
+            {location}
+        }}"
+    );
+    nginx(cores, free_address()?, &http, &server).await
+}
+
+async fn hashing_nginx(upstream: SocketAddr, tokens: &[String], pacing: &str) -> Result<Server> {
+    let part = 100 / tokens.len();
+    let parts: String = (1..tokens.len())
+        .map(|user| format!("{part}% {user};"))
+        .collect();
+    let table: String = tokens
+        .iter()
+        .enumerate()
+        .map(|(user, token)| format!("{user} '{token}';"))
+        .collect();
+    let rate = REQUESTS as f64 / WINDOW;
+    let http = format!(
+        "split_clients $request_id $user {{ {parts} * 0; }}
+        map $user $token {{ {table} }}
+        limit_req_zone $user zone=users:1m rate={rate}r/s;"
+    );
+    let location = format!("proxy_set_header Authorization 'Bearer $token'; {pacing}");
+    nginx_proxy(Cores::ANY, upstream, &http, &location).await
+}
+
+/// One thread, with `rules` added to the section that takes the calls.
+pub async fn haproxy(cores: Cores, rules: &str) -> Result<Server> {
+    let address = free_address()?;
+    let config = format!(
+        "global
+            nbthread 1
+            maxconn 4096
+        defaults
+            mode http
+            http-reuse always
+            timeout connect 10s
+            timeout client 90s
+            timeout server 90s
+            timeout queue 90s
+        listen callers
+            bind {address}
+            {rules}\n"
+    );
+    let mut command = cores.command("haproxy");
+    command.args(["-db", "-f", "config"]);
+    Server::start(command, &config, address).await
+}
+
+/// HAProxy cannot set a header per server, so each user is a listener of its own behind the queue.
+async fn queueing_haproxy(upstream: SocketAddr, tokens: &[String]) -> Result<Server> {
+    let server = |user| format!("server user{user} unix@user{user}.sock maxconn 52\n");
+    let listener = |(user, token)| {
+        format!(
+            "listen user{user}
+                bind unix@user{user}.sock
+                http-request set-header Host {upstream}
+                http-request set-header Authorization 'Bearer {token}'
+                server service {upstream}\n"
+        )
+    };
+    let servers: String = (0..tokens.len()).map(server).collect();
+    let listeners: String = tokens.iter().enumerate().map(listener).collect();
+    let rules = format!(
+        "balance leastconn
+        http-request set-priority-class int(1) if {{ req.hdr(dvgate-priority) bulk }}
+        {servers}{listeners}"
+    );
+    haproxy(Cores::ANY, &rules).await
+}

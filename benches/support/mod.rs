@@ -1,0 +1,5 @@
+//! What benchmarks of whole programs share.
+
+pub mod gateway;
+pub mod process;
+pub mod table;
