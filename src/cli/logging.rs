@@ -6,9 +6,9 @@ use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::{EnvFilter, Targets};
 use tracing_subscriber::prelude::*;
 
-pub fn init() {
+pub fn init(default: LevelFilter) {
     let wanted = EnvFilter::builder()
-        .with_default_directive(LevelFilter::INFO.into())
+        .with_default_directive(default.into())
         .from_env_lossy();
     // Libraries print headers and URLs when verbose, so `RUST_LOG` opens up only our own lines.
     let safe = Targets::new()

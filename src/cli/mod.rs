@@ -1,6 +1,7 @@
 //! The commands, one file each.
 
 mod check;
+mod demo;
 mod init;
 mod logging;
 mod send;
@@ -11,12 +12,14 @@ use std::process::ExitCode;
 
 use clap::Parser;
 use tokio::runtime::{Builder, Runtime};
+use tracing::level_filters::LevelFilter;
 
 /// A gateway for Microsoft Dataverse: a pool of application users behind one address.
 #[derive(Parser)]
 #[command(name = "dvgate", version)]
 enum Command {
     Serve(serve::Args),
+    Demo(demo::Args),
     Init(init::Args),
     Check(check::Args),
     Send(send::Args),
@@ -27,6 +30,7 @@ impl Command {
     async fn run(self) -> anyhow::Result<ExitCode> {
         match self {
             Self::Serve(args) => serve::run(args).await,
+            Self::Demo(args) => demo::run(args).await,
             Self::Init(args) => init::run(args).await,
             Self::Check(args) => check::run(args).await,
             Self::Send(args) => send::run(args).await,
@@ -44,13 +48,17 @@ pub fn main() -> ExitCode {
 }
 
 fn start() -> anyhow::Result<ExitCode> {
-    logging::init();
+    let command = Command::parse();
+    logging::init(match command {
+        Command::Serve(_) => LevelFilter::INFO,
+        _ => LevelFilter::WARN,
+    });
     // A waiting caller holds a descriptor, and the usual soft limit is 1024.
     if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
         tracing::warn!(%error, "could not raise the limit on open files");
     }
     let runtime = runtime()?;
-    let outcome = runtime.block_on(Command::parse().run());
+    let outcome = runtime.block_on(command.run());
     runtime.shutdown_background();
     outcome
 }

@@ -14,7 +14,7 @@ const WATCH_EVERY: Duration = Duration::from_millis(500);
 /// An editor saves in several steps, and a certificate and its key are two files.
 const SETTLE: Duration = Duration::from_millis(200);
 
-/// Runs the gateway. SIGHUP or a changed file reloads it; SIGTERM drains it.
+/// Run the gateway; SIGHUP or a changed file reloads it, and SIGTERM drains it
 #[derive(clap::Args)]
 pub struct Args {
     /// The configuration file

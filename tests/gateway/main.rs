@@ -2,12 +2,21 @@
 #![allow(clippy::unwrap_used)]
 
 mod authentication;
+mod boundaries;
 mod configuration;
 mod database;
 mod entra;
+mod forwarding;
+mod lifecycle;
+mod limits;
+mod links;
+mod policy;
 mod pooling;
+mod replay;
 mod setup;
 mod simulator;
 mod store;
 pub mod support;
+mod tls;
 mod token_source;
+mod tokens;

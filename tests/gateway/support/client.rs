@@ -116,3 +116,18 @@ pub fn header<'a>(response: &'a Response, name: &str) -> &'a str {
 pub fn code_of(response: &Response) -> (u16, &str) {
     (response.status().as_u16(), header(response, "dvgate-error"))
 }
+
+/// The body of a `$batch` whose boundary is `b`. Each part is a request line, headers and a body.
+pub fn batch_body(parts: &[&str]) -> String {
+    let envelope = "--b\r\nContent-Type: application/http\r\nContent-Transfer-Encoding: binary";
+    let parts: String = parts
+        .iter()
+        .map(|part| format!("{envelope}\r\n\r\n{part}\r\n"))
+        .collect();
+    parts + "--b--\r\n"
+}
+
+pub fn batch(client: &Client, parts: &[&str]) -> RequestBuilder {
+    let request = client.call(Method::POST, "$batch").body(batch_body(parts));
+    request.header("Content-Type", "multipart/mixed; boundary=b")
+}

@@ -5,15 +5,18 @@ mod mock;
 mod plan;
 mod process;
 
+use std::io::Read;
 use std::ops::Deref;
 use std::time::{Duration, Instant};
 
 use dvgate::app::Gateway;
 use dvgate::config::Config;
 use dvgate::simulator::{Settings, Simulator};
+use flate2::Compression;
+use flate2::read::GzEncoder;
 use tempfile::TempDir;
 
-pub use self::client::{Client, code_of, header};
+pub use self::client::{Client, batch, batch_body, code_of, header};
 pub use self::mock::{Mock, reply};
 pub use self::plan::{KEY, Plan};
 pub use self::process::Process;
@@ -88,4 +91,11 @@ pub async fn until(what: &str, mut holds: impl AsyncFnMut() -> bool) {
         );
         tokio::time::sleep(ms(20)).await;
     }
+}
+
+pub fn gzip(plain: impl AsRef<[u8]>) -> Vec<u8> {
+    let mut encoded = Vec::new();
+    let mut encoder = GzEncoder::new(plain.as_ref(), Compression::fast());
+    encoder.read_to_end(&mut encoded).unwrap();
+    encoded
 }

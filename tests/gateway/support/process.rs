@@ -75,6 +75,21 @@ impl Process {
         self.child.wait().await.unwrap()
     }
 
+    /// A figure of `/proc/<id>/status` such as `VmRSS`, in bytes.
+    pub fn memory(&self, figure: &str) -> usize {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.id())).unwrap();
+        let line = status
+            .lines()
+            .find(|line| line.starts_with(figure))
+            .unwrap();
+        line.split_whitespace()
+            .nth(1)
+            .unwrap()
+            .parse::<usize>()
+            .unwrap()
+            << 10
+    }
+
     pub fn log(&self) -> String {
         fs::read_to_string(&self.log).unwrap()
     }
