@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
+use futures_util::FutureExt;
 use prometheus_client::registry::Registry;
 use tokio::net::TcpListener;
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -12,9 +13,11 @@ use tokio_util::task::TaskTracker;
 use tracing::{error, info, warn};
 
 use crate::admin::{self, Admin, Reloads};
-use crate::config::{Config, ConfigError};
+use crate::config::{self, Config, ConfigError};
 use crate::front::{Front, listener};
+use crate::jobs::Jobs;
 use crate::pool::Pools;
+use crate::store::{Location, OpenError, Store};
 
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
@@ -24,6 +27,8 @@ pub enum StartError {
         address: SocketAddr,
         source: io::Error,
     },
+    #[error(transparent)]
+    Store(#[from] OpenError),
 }
 
 /// A running gateway. Dropping it stops its listeners.
@@ -32,6 +37,7 @@ pub struct Gateway {
     pub admin_address: SocketAddr,
     config: ArcSwap<Config>,
     pools: Arc<Pools>,
+    jobs: Jobs,
     front: Arc<Front>,
     reloads: Reloads,
     draining: CancellationToken,
@@ -49,19 +55,34 @@ impl Gateway {
         let draining = stop.child_token();
 
         let mut registry = Registry::with_prefix("dvgate");
-        let pools = Arc::new(Pools::start(&config.pools, &mut registry));
-        let front = Arc::new(Front::new(config.clone(), &pools, &mut registry));
+        let store = open_store(&config, address).await?;
+        let pools = Arc::new(Pools::start(&config.pools, store.clone(), &mut registry));
+        let jobs = Jobs::start(
+            store.clone(),
+            pools.clone(),
+            config.job_retention,
+            &mut registry,
+        );
+        let front = Arc::new(Front::new(
+            config.clone(),
+            &pools,
+            jobs.clone(),
+            &mut registry,
+        ));
         let reloads = Reloads::register(&mut registry);
-        let admin = Admin::new(registry, pools.clone(), draining.clone());
+        let admin = Admin::new(registry, pools.clone(), jobs.clone(), draining.clone());
 
         work.spawn(listener::serve(callers, front.clone(), draining.clone()));
         tokio::spawn(admin::serve(operators, admin, stop.clone()));
+        let stopped = stop.clone().cancelled_owned();
+        tokio::spawn(stopped.then(async move |()| store.close().await));
         info!(%address, %admin_address, tls = config.tls.is_some(), "listening");
         Ok(Self {
             address,
             admin_address,
             config: config.into(),
             pools,
+            jobs,
             front,
             reloads,
             draining,
@@ -85,6 +106,7 @@ impl Gateway {
         let config = Arc::new(config);
         self.pools.configure(&config.pools);
         self.front.configure(config.clone(), &self.pools);
+        self.jobs.set_retention(config.job_retention);
         self.config.store(config);
         info!("configuration reloaded");
     }
@@ -93,16 +115,32 @@ impl Gateway {
     pub async fn drain(&self) {
         info!("draining");
         self.draining.cancel();
+        self.jobs.stop();
         self.work.close();
         let finished = async {
             self.work.wait().await;
+            self.jobs.drain().await;
             self.pools.quiet().await;
         };
         match tokio::time::timeout(self.config.load_full().drain_timeout, finished).await {
             Ok(()) => info!("drained"),
             Err(_) => warn!("`drain_timeout` has passed with calls unfinished"),
         }
+        self.jobs.store().close().await;
     }
+}
+
+async fn open_store(config: &Config, address: SocketAddr) -> Result<Store, OpenError> {
+    let location = match &config.store {
+        config::Store::Sqlite(path) => Location::File(path.clone()),
+        config::Store::Postgres(url) => Location::Postgres(url.expose().into()),
+    };
+    // Containers set HOSTNAME, and in them the address alone tells no replica from another.
+    let name = match std::env::var("HOSTNAME") {
+        Ok(host) => format!("{host}:{}", address.port()),
+        Err(_) => address.to_string(),
+    };
+    Store::open(&location, &name).await
 }
 
 fn listen(key: &'static str, address: SocketAddr) -> Result<(TcpListener, SocketAddr), StartError> {

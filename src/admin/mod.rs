@@ -17,17 +17,28 @@ use tokio_util::sync::CancellationToken;
 
 use self::gauges::PoolGauges;
 pub use self::reloads::Reloads;
+use crate::jobs::Jobs;
 use crate::pool::Pools;
 
 pub struct Admin {
     registry: Registry,
+    jobs: Jobs,
     draining: CancellationToken,
 }
 
 impl Admin {
-    pub fn new(mut registry: Registry, pools: Arc<Pools>, draining: CancellationToken) -> Self {
+    pub fn new(
+        mut registry: Registry,
+        pools: Arc<Pools>,
+        jobs: Jobs,
+        draining: CancellationToken,
+    ) -> Self {
         registry.register_collector(Box::new(PoolGauges(pools)));
-        Self { registry, draining }
+        Self {
+            registry,
+            jobs,
+            draining,
+        }
     }
 }
 
@@ -44,6 +55,9 @@ pub async fn serve(listener: TcpListener, admin: Admin, stop: CancellationToken)
 async fn readiness(State(admin): State<Arc<Admin>>) -> (StatusCode, &'static str) {
     match admin.draining.is_cancelled() {
         true => (StatusCode::SERVICE_UNAVAILABLE, "draining\n"),
+        false if !admin.jobs.store().is_ready() => {
+            (StatusCode::SERVICE_UNAVAILABLE, "waiting for the store\n")
+        }
         false => (StatusCode::OK, "ready\n"),
     }
 }

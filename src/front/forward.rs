@@ -11,11 +11,13 @@ use super::Front;
 use super::address::Address;
 use super::caller::Caller;
 use super::intake::Intake;
+use super::jobs::{JobOptions, Submission};
 use super::options::Options;
 use super::policy::{self, Demand};
 use super::site::Route;
 use crate::config::PoolKind;
 use crate::dataverse::is_batch;
+use crate::jobs::Split;
 use crate::pool::{Call, Failure, Patience, Payload, Problem, Repeat, Target, headers};
 
 impl Front {
@@ -26,7 +28,20 @@ impl Front {
         address: &Address<'_>,
         request: Request<Incoming>,
     ) -> Result<Response, Problem> {
-        let (call, demand) = prepare(route, caller, address, request).await?;
+        let mut job = JobOptions::read(request.headers(), &route.config)?;
+        let split = job.as_mut().and_then(|job| job.split.as_mut());
+        let (call, demand) = prepare(route, caller, address, request, split).await?;
+        if let Some(options) = &job {
+            let submission = Submission {
+                jobs: &self.jobs,
+                pool: &route.pool,
+                caller,
+                base: address.base(Some(&caller.config)),
+                options,
+                operations: demand.operations,
+            };
+            return Box::pin(submission.answer(call)).await;
+        }
         let charge = caller.charge(demand.operations)?;
         Ok(route.pool.send(call).await.unwrap_or_else(|failure| {
             if matches!(failure, Failure::NotExecuted(_)) {
@@ -43,6 +58,7 @@ async fn prepare(
     caller: &Caller,
     address: &Address<'_>,
     request: Request<Incoming>,
+    split: Option<&mut Split>,
 ) -> Result<(Call, Demand), Problem> {
     let (pool, caller) = (&*route.config, &*caller.config);
     let (head, body) = request.into_parts();
@@ -55,7 +71,13 @@ async fn prepare(
 
     let has_content = !body.is_end_stream() || is_batch(target.as_str());
     let mut intake = Intake::VERBATIM;
-    if pool.kind == PoolKind::Dataverse && (has_content || target.query().is_some()) {
+    if let Some(split) = split {
+        intake = Intake::split(&mut headers);
+        split.links = (pool.kind == PoolKind::Dataverse).then(|| address.links_to(caller, pool));
+        if let Some(links) = &split.links {
+            target = Target::parse(&links.rewrite_query(target.as_str()), pool)?;
+        }
+    } else if pool.kind == PoolKind::Dataverse && (has_content || target.query().is_some()) {
         let links = address.links_to(caller, pool);
         if let Cow::Owned(moved) = links.rewrite_query(target.as_str()) {
             target = Target::parse(&moved, pool)?;

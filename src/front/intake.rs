@@ -52,7 +52,6 @@ impl Intake {
     }
 
     /// Only decodes the array of a split.
-    #[expect(dead_code)]
     pub fn split(headers: &mut HeaderMap) -> Self {
         Self {
             gzipped: take_gzip(headers),

@@ -6,6 +6,7 @@ mod caller;
 mod compression;
 mod forward;
 mod intake;
+mod jobs;
 mod limits;
 pub mod listener;
 mod options;
@@ -30,17 +31,20 @@ use self::auth::{Endpoint, Unauthenticated};
 use self::record::{Metrics, Record};
 use self::site::Site;
 use crate::config::Config;
+use crate::jobs::Jobs;
 use crate::pool::{Code, Pools, Problem};
 
 pub struct Front {
     site: ArcSwap<Site>,
+    jobs: Jobs,
     metrics: Metrics,
 }
 
 impl Front {
-    pub fn new(config: Arc<Config>, pools: &Pools, registry: &mut Registry) -> Self {
+    pub fn new(config: Arc<Config>, pools: &Pools, jobs: Jobs, registry: &mut Registry) -> Self {
         Self {
             site: ArcSwap::from_pointee(Site::new(config, pools, None)),
+            jobs,
             metrics: Metrics::register(registry),
         }
     }
@@ -88,6 +92,17 @@ impl Front {
         }
 
         let mut response = match site.authenticate(request.headers()).await {
+            caller if jobs::is_own(request.uri().path()) => {
+                record.caller = caller.as_ref().ok().map(|it| it.config.name.clone());
+                let visit = jobs::Visit {
+                    jobs: &self.jobs,
+                    site,
+                    address: &address,
+                    caller: caller.map_err(Problem::from),
+                };
+                let answered = Box::pin(visit.answer(request.into_parts().0)).await;
+                answered.unwrap_or_else(Problem::into_response)
+            }
             Ok(caller) => {
                 record.caller = Some(caller.config.name.clone());
                 let route =

@@ -52,6 +52,10 @@ impl Site {
             .ok_or(Unauthenticated::Invalid)
     }
 
+    pub fn caller(&self, name: &str) -> Option<&Caller> {
+        self.callers.get(name)
+    }
+
     pub fn route(&self, path: &str) -> Option<&Route> {
         self.routes.iter().find(|route| {
             let rest = path.strip_prefix(&*route.config.prefix);

@@ -25,7 +25,7 @@ pub struct Call {
 }
 
 /// Whether a call that may have been executed can be sent again.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Repeat {
     Safe,
     Never,

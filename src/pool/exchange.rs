@@ -16,6 +16,7 @@ use super::failure::Failure;
 use super::problem::{Code, Problem};
 use super::relay::{Answer, Lease};
 use super::replay::{Action, Circumstances, History, Outcome, Reason};
+use super::serial::Slot;
 use crate::dataverse::retry_after;
 use crate::schedule::{self, Affinity, Place, Refusal, Request};
 use crate::token::root_cause;
@@ -109,9 +110,28 @@ impl Exchange {
             .uri(&self.call)
             .map_err(|error| Failure::NotExecuted(error.into()))?;
 
+        // Before connecting: an idle connection can block a server that takes one at a time.
+        let mut serial = None;
+        if upstream.config.is_serial() {
+            let slot = Box::pin(Slot::take(
+                &self.pool.store,
+                &upstream.config,
+                self.deadline,
+            ));
+            serial = Some(Box::new(slot.await.map_err(Failure::NotExecuted)?));
+        }
+
         // The slot is kept between tries, so that no later call gets ahead in a serial pool.
         let connection = loop {
-            let error = match upstream.transport.connection(now).await {
+            let error = match upstream
+                .transport
+                .connection(if serial.is_some() {
+                    Instant::now()
+                } else {
+                    now
+                })
+                .await
+            {
                 Ok(connection) => break connection,
                 Err(error) => root_cause(&*error).to_string(),
             };
@@ -124,7 +144,7 @@ impl Exchange {
         };
         Ok(Turn(Attempt {
             call: self.call.clone(),
-            lease: Lease::new(permit, connection),
+            lease: Lease::new(permit, connection, serial),
             was_unauthorized: self.history.was_unauthorized,
             upstream,
             credential,

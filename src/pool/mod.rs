@@ -16,6 +16,7 @@ mod pools;
 mod problem;
 mod relay;
 mod replay;
+pub mod serial;
 mod status;
 mod target;
 mod transport;
@@ -42,12 +43,14 @@ pub use self::target::{BadTarget, Target};
 use self::upstream::Upstream;
 use crate::config::{PoolConfig, PoolKind};
 use crate::schedule::{CredentialId, Discipline, Limits, Settings};
+use crate::store::Store;
 
 /// An upstream, and the credentials that share its load. It outlives reloads.
 pub struct Pool {
     dispatcher: Dispatcher,
     setup: ArcSwap<Setup>,
     metrics: PoolMetrics,
+    store: Store,
 }
 
 /// What a reload replaces. A call takes its token and its upstream from the same one.
@@ -57,7 +60,7 @@ struct Setup {
 }
 
 impl Pool {
-    fn start(config: &Arc<PoolConfig>, metrics: &Metrics) -> Arc<Self> {
+    fn start(config: &Arc<PoolConfig>, metrics: &Metrics, store: &Store) -> Arc<Self> {
         let pool = Arc::new(Self {
             dispatcher: Dispatcher::start(settings(config)),
             setup: ArcSwap::from_pointee(Setup {
@@ -65,6 +68,7 @@ impl Pool {
                 credentials: HashMap::new(),
             }),
             metrics: metrics.of_pool(&config.name),
+            store: store.clone(),
         });
         pool.configure(config);
         pool

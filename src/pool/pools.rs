@@ -9,17 +9,20 @@ use prometheus_client::registry::Registry;
 use super::Pool;
 use super::metrics::Metrics;
 use crate::config::PoolConfig;
+use crate::store::Store;
 
 pub struct Pools {
     current: ArcSwap<Vec<(Arc<str>, Arc<Pool>)>>,
     metrics: Metrics,
+    store: Store,
 }
 
 impl Pools {
-    pub fn start(configs: &[Arc<PoolConfig>], registry: &mut Registry) -> Self {
+    pub fn start(configs: &[Arc<PoolConfig>], store: Store, registry: &mut Registry) -> Self {
         let pools = Self {
             current: ArcSwap::default(),
             metrics: Metrics::register(registry),
+            store,
         };
         pools.configure(configs);
         pools
@@ -31,7 +34,7 @@ impl Pools {
             let kept = self
                 .get(&config.name)
                 .inspect(|pool| pool.configure(config));
-            let pool = kept.unwrap_or_else(|| Pool::start(config, &self.metrics));
+            let pool = kept.unwrap_or_else(|| Pool::start(config, &self.metrics, &self.store));
             (config.name.clone(), pool)
         });
         self.current.store(Arc::new(pools.collect()));

@@ -16,6 +16,7 @@ use tokio::time::{timeout, timeout_at};
 
 use super::call::Call;
 use super::dispatcher::Permit;
+use super::serial::Slot;
 use super::transport::{Connection, SendError};
 use super::upstream::Upstream;
 use super::{Payload, Spool, gzip, headers};
@@ -36,17 +37,32 @@ const LARGEST_SPOOL: u64 = 1 << 30;
 /// What a call holds until the upstream is done with it.
 pub(super) struct Lease {
     connection: Connection,
+    /// Freed before the permit, so that the next call finds it free.
+    serial: Option<Box<Slot>>,
     permit: Permit,
 }
 
 impl Lease {
-    pub fn new(permit: Permit, connection: Connection) -> Self {
-        Self { connection, permit }
+    pub fn new(permit: Permit, connection: Connection, serial: Option<Box<Slot>>) -> Self {
+        Self {
+            connection,
+            serial,
+            permit,
+        }
     }
 
     pub async fn send(&mut self, request: Request<Body>) -> Result<Response<Incoming>, SendError> {
+        if let Some(slot) = &mut self.serial
+            && !Box::pin(slot.depart()).await
+        {
+            return Err(SendError::Unsent);
+        }
         self.permit.spend();
-        self.connection.send(request).await
+        let sent = self.connection.send(request).await;
+        if let (Some(slot), Err(SendError::Unsent)) = (&mut self.serial, &sent) {
+            slot.answered();
+        }
+        sent
     }
 
     pub fn answered(&mut self, feedback: Feedback) -> Option<Learned> {
@@ -54,7 +70,8 @@ impl Lease {
     }
 
     /// The answer has been read to its end. A lease that is only dropped got no whole answer.
-    fn complete(self) {
+    fn complete(mut self) {
+        self.serial.iter_mut().for_each(|slot| slot.answered());
         self.connection.recycle(Instant::now());
     }
 

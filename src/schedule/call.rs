@@ -44,7 +44,7 @@ impl<T> IndexMut<Priority> for [T; 2] {
 }
 
 /// The first 64 bits of a SHA-256 digest. Calls with the same one prefer the same credential.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Affinity(u64);
 
 impl Affinity {

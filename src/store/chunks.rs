@@ -117,17 +117,14 @@ impl Input {
 
 impl Drop for Input {
     fn drop(&mut self) {
-        let (Some(draft), Ok(_)) = (self.draft, tokio::runtime::Handle::try_current()) else {
-            return;
-        };
-        let discard = move |tx: Tx| async move {
-            let sql =
-                "UPDATE jobs SET phase = 'discarded', owner = NULL, finished = 0 WHERE seq = ?";
-            tx.sql(sql).bind(draft.seq).run().await
-        };
-        let store = self.store.clone();
-        self.store
-            .spawn(async move { store.persist(|| store.write(discard)).await });
+        if let Some(draft) = self.draft {
+            // The row is gone already if a job was accepted with this input.
+            self.store.write_later(move |tx| async move {
+                let sql =
+                    "UPDATE jobs SET phase = 'discarded', owner = NULL, finished = 0 WHERE seq = ?";
+                tx.sql(sql).bind(draft.seq).run().await.map(drop)
+            });
+        }
     }
 }
 

@@ -21,6 +21,14 @@ impl Claim {
 }
 
 impl Job {
+    pub fn lane(&self) -> Lane {
+        Lane {
+            pool: self.pool.clone(),
+            caller: self.caller.clone(),
+            kind: self.kind,
+        }
+    }
+
     /// The claim of whoever owned the job when it was read.
     pub fn claim(&self) -> Option<Claim> {
         self.standing.owner.map(|owner| Claim {

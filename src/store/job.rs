@@ -272,6 +272,10 @@ impl Job {
         self.standing.phase == Phase::Finished
     }
 
+    pub fn on_crash(&self) -> OnCrash {
+        self.standing.on_crash
+    }
+
     pub fn on_error(&self) -> OnError {
         self.standing.on_error
     }

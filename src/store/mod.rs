@@ -48,6 +48,8 @@ use self::{
 /// The pause before a write that must not be lost is tried again.
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
 
+const LAST_ERRANDS: Duration = Duration::from_secs(2);
+
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -96,6 +98,7 @@ struct Shared {
     steps: Batcher<(Claim, Step), Verdict>,
     closed: CancellationToken,
     tasks: TaskTracker,
+    errands: TaskTracker,
 }
 
 impl Store {
@@ -122,6 +125,7 @@ impl Store {
             steps,
             closed: CancellationToken::new(),
             tasks: TaskTracker::new(),
+            errands: TaskTracker::new(),
         }));
         store.0.tasks.spawn(writer.run(store.0.closed.clone()));
         store.spawn(accept_queue.serve(store.clone(), |_| 8, accept::insert));
@@ -202,6 +206,18 @@ impl Store {
         }
     }
 
+    /// Makes a change in the background, through any outage. For a `Drop`, which cannot wait.
+    fn write_later<F>(&self, change: impl FnOnce(Tx) -> F + Clone + Send + Sync + 'static)
+    where
+        F: Future<Output = Result<()>> + Send + 'static,
+    {
+        if let Ok(runtime) = tokio::runtime::Handle::try_current() {
+            let store = self.clone();
+            let errand = async move { store.persist(|| store.write(change.clone())).await };
+            self.0.errands.spawn_on(errand, &runtime);
+        }
+    }
+
     /// Runs a task until it ends or the store closes.
     pub fn spawn(&self, task: impl Future<Output: Send> + Send + 'static) {
         let closed = self.0.closed.clone();
@@ -210,7 +226,12 @@ impl Store {
 
     /// Hands this replica's jobs back, and lets go of the database.
     pub async fn close(&self) {
-        let leave = self.write(|tx| async move { replica::remove(&tx, tx.replica()).await });
+        self.0.errands.close();
+        let leave = async {
+            let _ = tokio::time::timeout(LAST_ERRANDS, self.0.errands.wait()).await;
+            self.write(|tx| async move { replica::remove(&tx, tx.replica()).await })
+                .await
+        };
         tokio::select! {
             _ = leave => {}
             // The lease runs out by itself.

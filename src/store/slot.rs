@@ -30,7 +30,8 @@ pub(super) async fn lock(tx: &Tx, pool: &str) -> Result<Slot> {
     let sql =
         "INSERT INTO slots (pool) VALUES (?) ON CONFLICT (pool) DO UPDATE SET holder = slots.holder
                RETURNING holder, held_until - NOW_MS AS held_for,
-                         CASE WHEN waiter_until > NOW_MS THEN waiter ELSE 0 END AS waiter";
+                         CASE WHEN waiter_until > NOW_MS AND waiter IN (SELECT id FROM replicas)
+                              THEN waiter ELSE 0 END AS waiter";
     tx.sql(sql).bind(pool).one().await
 }
 
@@ -63,8 +64,9 @@ impl Store {
         .await
     }
 
-    pub async fn free_slot(&self, pool: Arc<str>, holder: SlotHolder) -> Result<()> {
-        self.write(move |tx| async move {
+    /// Frees the slot as soon as the store allows, if `holder` still has it.
+    pub fn free_slot(&self, pool: Arc<str>, holder: SlotHolder) {
+        self.write_later(move |tx| async move {
             let sql = "UPDATE slots SET holder = 0, held_until = 0 WHERE pool = ? AND holder = ?
                        RETURNING waiter";
             let freed = tx.sql(sql).bind(&*pool).bind(holder.0).optional::<(i64,)>();
@@ -72,7 +74,6 @@ impl Store {
                 tx.signal(Topic::Slot);
             }
             Ok(())
-        })
-        .await
+        });
     }
 }

@@ -9,7 +9,6 @@ use url::Url;
 pub struct Database {
     pub location: Location,
     /// The value of `store` in a configuration.
-    #[allow(dead_code)]
     pub setting: String,
     _folder: Option<TempDir>,
 }

@@ -7,6 +7,7 @@ mod configuration;
 mod database;
 mod entra;
 mod forwarding;
+mod jobs;
 mod lifecycle;
 mod limits;
 mod links;

@@ -253,10 +253,16 @@ async fn a_slot_stays_taken_across_a_restart_until_its_holder_frees_it() {
     store.close().await;
 
     let store = open(&database).await;
-    store.free_slot("erp".into(), second).await.unwrap();
+    store.free_slot("erp".into(), second);
+    store.close().await;
+
+    let store = open(&database).await;
     let taken = store.take_slot("erp".into(), second, hour).await.unwrap();
     assert!(taken.unwrap_err() > hour / 2);
-    store.free_slot("erp".into(), first).await.unwrap();
+    store.free_slot("erp".into(), first);
+    store.close().await;
+
+    let store = open(&database).await;
     assert!(
         store
             .take_slot("erp".into(), second, hour)

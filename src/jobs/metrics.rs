@@ -1,0 +1,130 @@
+//! What jobs tell Prometheus.
+
+use std::sync::atomic::AtomicU64;
+use std::time::{Duration, Instant};
+
+use prometheus_client::encoding::EncodeLabelSet;
+use prometheus_client::metrics::{counter::Counter, family::Family, gauge::Gauge};
+use prometheus_client::registry::Registry;
+
+use crate::store::{ItemState, Job, JobState, Store};
+
+#[derive(Clone, Debug, Hash, PartialEq, Eq, EncodeLabelSet)]
+struct ByPool {
+    pool: String,
+}
+
+#[derive(Clone, Debug, Hash, PartialEq, Eq, EncodeLabelSet)]
+struct ByCaller {
+    pool: String,
+    caller: String,
+    kind: &'static str,
+}
+
+#[derive(Clone, Debug, Hash, PartialEq, Eq, EncodeLabelSet)]
+struct ByState {
+    pool: String,
+    state: &'static str,
+}
+
+#[derive(Clone, Default)]
+pub struct Metrics {
+    accepted: Family<ByCaller, Counter>,
+    finished: Family<ByState, Counter>,
+    items: Family<ByState, Counter>,
+    unfinished: Family<ByPool, Gauge>,
+    oldest: Family<ByPool, Gauge<f64, AtomicU64>>,
+    pub running: Gauge,
+    pub store_errors: Counter,
+    store_up: Gauge,
+}
+
+impl Metrics {
+    pub fn register(&self, registry: &mut Registry) {
+        let this = self.clone();
+        registry.register("jobs_accepted", "Jobs written to the store", this.accepted);
+        registry.register(
+            "jobs_finished",
+            "Jobs that this replica ran to their end",
+            this.finished,
+        );
+        registry.register("job_items", "Items that this replica ended", this.items);
+        registry.register(
+            "jobs_unfinished",
+            "Jobs that wait or run, on all replicas",
+            this.unfinished,
+        );
+        registry.register(
+            "oldest_job_age_seconds",
+            "Age of the oldest unfinished job; 0 if there is none",
+            this.oldest,
+        );
+        registry.register(
+            "jobs_running",
+            "Jobs that this replica has taken up",
+            this.running,
+        );
+        registry.register(
+            "store_refusals",
+            "Calls answered with store_unavailable",
+            this.store_errors,
+        );
+        registry.register(
+            "store_up",
+            "Whether the store can be reached",
+            this.store_up,
+        );
+    }
+
+    pub fn accepted(&self, job: &Job) {
+        let labels = ByCaller {
+            pool: job.pool.clone(),
+            caller: job.caller.clone(),
+            kind: job.kind.as_str(),
+        };
+        self.accepted.get_or_create(&labels).inc();
+    }
+
+    pub fn finished(&self, pool: &str, state: JobState) {
+        self.finished
+            .get_or_create(&by_state(pool, state.as_str()))
+            .inc();
+    }
+
+    pub fn ended(&self, pool: &str, state: ItemState, items: usize) {
+        self.items
+            .get_or_create(&by_state(pool, state.as_str()))
+            .inc_by(items as u64);
+    }
+
+    /// Keeps the gauges that come from the store fresh. `configured` pools show even without jobs.
+    pub async fn watch(self, store: Store, configured: impl Fn() -> Vec<String>) {
+        let mut shown = Vec::new();
+        loop {
+            let began = Instant::now();
+            self.store_up.set(store.is_reachable().into());
+            if let Ok(backlog) = store.backlog().await {
+                let mut pools = configured();
+                pools.extend(backlog.iter().map(|it| it.pool.clone()));
+                for pool in std::mem::replace(&mut shown, pools.clone())
+                    .into_iter()
+                    .chain(pools)
+                {
+                    let found = backlog.iter().find(|it| it.pool == pool);
+                    let (jobs, age) = found.map_or((0, 0), |it| (it.jobs, it.oldest_millis.max(0)));
+                    let labels = ByPool { pool };
+                    self.unfinished.get_or_create(&labels).set(jobs);
+                    self.oldest.get_or_create(&labels).set(age as f64 / 1000.0);
+                }
+            }
+            // Counting a long queue takes time, and must stay a small part of the store's work.
+            let pause = began.elapsed() * 50;
+            tokio::time::sleep(pause.clamp(Duration::from_secs(1), Duration::from_secs(10))).await;
+        }
+    }
+}
+
+fn by_state(pool: &str, state: &'static str) -> ByState {
+    let pool = pool.to_owned();
+    ByState { pool, state }
+}

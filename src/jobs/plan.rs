@@ -1,0 +1,199 @@
+//! Which items of a split may go next, and together. No I/O.
+//!
+//! Items that name the same record form a line. Only the head of a line may be sent, and one that
+//! does not succeed takes the rest of its line with it, so that old data never lands on new.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
+
+use bytes::Bytes;
+
+use super::backoff::Backoff;
+use crate::pool::Target;
+
+/// The most that one upstream call carries, unless a single item is larger.
+const PACK_BYTES: usize = 2 << 20;
+
+/// A hash of the URL or key that names a record.
+pub type Record = u64;
+
+#[derive(Debug)]
+pub struct Piece {
+    pub index: u32,
+    pub target: Target,
+    pub body: Bytes,
+    pub records: Vec<Record>,
+    pub backoff: Backoff,
+    /// Pieces travel together only within one share of a pack that was divided.
+    pub share: u32,
+}
+
+impl Piece {
+    pub fn bytes(&self) -> usize {
+        size_of::<Self>() + self.target.as_str().len() + self.body.len()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Order {
+    /// No item overtakes another.
+    Strict,
+    /// Items overtake those that wait for their record.
+    ByRecord,
+}
+
+#[derive(Debug)]
+pub struct Plan {
+    order: Order,
+    waiting: BTreeMap<u32, Piece>,
+    /// Those of `waiting` that head all their lines.
+    ready: BTreeSet<u32>,
+    lines: HashMap<Record, VecDeque<u32>>,
+    broken: HashSet<Record>,
+    skipped: Vec<u32>,
+    bytes: usize,
+    shares: u32,
+}
+
+impl Plan {
+    pub fn new(order: Order) -> Self {
+        Self {
+            order,
+            waiting: BTreeMap::new(),
+            ready: BTreeSet::new(),
+            lines: HashMap::new(),
+            broken: HashSet::new(),
+            skipped: Vec::new(),
+            bytes: 0,
+            shares: 0,
+        }
+    }
+
+    pub fn ready(&self) -> usize {
+        self.ready.len()
+    }
+
+    pub fn waiting_bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// Items must be added in their order.
+    pub fn add(&mut self, piece: Piece) {
+        let index = piece.index;
+        for &record in &piece.records {
+            self.lines.entry(record).or_default().push_back(index);
+        }
+        self.hold(piece);
+        self.advance(vec![index]);
+    }
+
+    /// Notes an item that went wrong before this run.
+    pub fn add_broken(&mut self, piece: &Piece) {
+        self.broken.extend(&piece.records);
+    }
+
+    /// Up to `most` items that may travel in one call.
+    pub fn take(&mut self, most: usize) -> Vec<Piece> {
+        let mut pack: Vec<Piece> = Vec::new();
+        let mut bytes = 0;
+        while pack.len() < most
+            && let Some(next) = self.next()
+        {
+            bytes += next.bytes();
+            if pack
+                .first()
+                .is_some_and(|first| first.share != next.share || bytes > PACK_BYTES)
+            {
+                break;
+            }
+            pack.extend(self.remove(next.index));
+        }
+        pack
+    }
+
+    fn next(&self) -> Option<&Piece> {
+        let next = self.waiting.get(self.ready.first()?)?;
+        let overtakes = self.waiting.keys().next() != Some(&next.index);
+        (self.order == Order::ByRecord || !overtakes).then_some(next)
+    }
+
+    /// Returns a taken item that was not executed. It is still the head of its lines.
+    pub fn put_back(&mut self, piece: Piece) {
+        self.ready.insert(piece.index);
+        self.hold(piece);
+    }
+
+    /// Returns taken items that must not all travel together again.
+    pub fn divide(&mut self, pieces: Vec<Piece>) {
+        let half = pieces.len() / 2;
+        for (position, mut piece) in pieces.into_iter().enumerate() {
+            if position == 0 || position == half {
+                self.shares += 1;
+            }
+            piece.share = self.shares;
+            self.put_back(piece);
+        }
+    }
+
+    pub fn finish(&mut self, piece: &Piece, succeeded: bool) {
+        if !succeeded {
+            self.add_broken(piece);
+        }
+        let heads = self.leave_lines(piece);
+        self.advance(heads);
+    }
+
+    pub fn skipped(&self) -> usize {
+        self.skipped.len()
+    }
+
+    /// The items skipped since the last call.
+    pub fn take_skipped(&mut self) -> Vec<u32> {
+        std::mem::take(&mut self.skipped)
+    }
+
+    fn advance(&mut self, mut candidates: Vec<u32>) {
+        while let Some(index) = candidates.pop() {
+            let Some(Piece { records, .. }) = self.waiting.get(&index) else {
+                continue;
+            };
+            let heads = |record| self.lines.get(record).and_then(VecDeque::front) == Some(&index);
+            if !records.iter().all(heads) {
+                continue;
+            }
+            if !records.iter().any(|record| self.broken.contains(record)) {
+                self.ready.insert(index);
+            } else if let Some(piece) = self.remove(index) {
+                self.add_broken(&piece);
+                self.skipped.push(index);
+                candidates.extend(self.leave_lines(&piece));
+            }
+        }
+    }
+
+    /// Returns the new heads of the lines that `piece` headed.
+    fn leave_lines(&mut self, piece: &Piece) -> Vec<u32> {
+        let mut heads = Vec::new();
+        for record in &piece.records {
+            if let Some(line) = self.lines.get_mut(record) {
+                line.pop_front();
+                match line.front() {
+                    Some(&head) => heads.push(head),
+                    None => drop(self.lines.remove(record)),
+                }
+            }
+        }
+        heads
+    }
+
+    fn hold(&mut self, piece: Piece) {
+        self.bytes += piece.bytes();
+        self.waiting.insert(piece.index, piece);
+    }
+
+    fn remove(&mut self, index: u32) -> Option<Piece> {
+        self.ready.remove(&index);
+        let piece = self.waiting.remove(&index)?;
+        self.bytes -= piece.bytes();
+        Some(piece)
+    }
+}

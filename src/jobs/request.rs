@@ -1,0 +1,90 @@
+//! What a job is to send, as it is stored. It holds no key, token or header of the pool's own.
+
+use std::num::NonZeroU32;
+use std::sync::Arc;
+
+use http::{HeaderMap, Method};
+use serde::{Deserialize, Serialize};
+
+use super::reply::{read_headers, write_headers};
+use crate::pool::{Call, Patience, Payload, Repeat, Target};
+use crate::schedule::{Affinity, Priority};
+
+/// How the items of a split travel. What is left open, the gateway chooses.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Pace {
+    pub parallelism: Option<NonZeroU32>,
+    pub batch_size: Option<NonZeroU32>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Request {
+    #[serde(with = "method")]
+    pub method: Method,
+    /// In a split, a template.
+    pub target: String,
+    #[serde(skip)]
+    pub headers: HeaderMap,
+    pub affinity: Option<Affinity>,
+    pub repeat: Repeat,
+    pub public_base: Arc<str>,
+    pub pace: Pace,
+}
+
+impl Request {
+    pub fn of(call: &Call, pace: Pace) -> Self {
+        Self {
+            method: call.method.clone(),
+            target: call.target.as_str().to_owned(),
+            headers: call.headers.clone(),
+            affinity: call.affinity,
+            repeat: call.repeat,
+            public_base: call.public_base.clone(),
+            pace,
+        }
+    }
+
+    /// A line of JSON, then the headers, whose values need not be text.
+    pub fn encode(&self) -> Vec<u8> {
+        let mut bytes = serde_json::to_vec(self).unwrap_or_default();
+        bytes.push(b'\n');
+        bytes.extend(write_headers(&self.headers));
+        bytes
+    }
+
+    pub fn decode(bytes: &[u8]) -> Option<Self> {
+        let (json, headers) = bytes.split_at(memchr::memchr(b'\n', bytes)?);
+        Some(Self {
+            headers: read_headers(headers),
+            ..serde_json::from_slice(json).ok()?
+        })
+    }
+
+    pub fn call(&self, caller: &str, target: Target, body: Payload) -> Call {
+        Call {
+            method: self.method.clone(),
+            target,
+            headers: self.headers.clone(),
+            body,
+            caller: caller.into(),
+            priority: Priority::Bulk,
+            affinity: self.affinity,
+            repeat: self.repeat,
+            patience: Patience::Job,
+            public_base: self.public_base.clone(),
+        }
+    }
+}
+
+mod method {
+    use http::Method;
+    use serde::{Deserialize, Deserializer, Serializer, de::Error};
+
+    pub fn serialize<S: Serializer>(method: &Method, to: S) -> Result<S::Ok, S::Error> {
+        to.serialize_str(method.as_str())
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Method, D::Error> {
+        String::deserialize(from)?.parse().map_err(D::Error::custom)
+    }
+}

@@ -1,0 +1,320 @@
+//! Turning a call into a job on disk, once for each idempotency key.
+
+use std::io::Read;
+use std::time::Duration;
+
+use axum::response::Response;
+use futures_util::TryStreamExt;
+use http::HeaderValue;
+use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
+use sha2::{Digest, Sha256};
+use tokio::runtime::Handle;
+use tokio::sync::oneshot;
+use tokio_util::sync::CancellationToken;
+
+use super::request::{Pace, Request};
+use super::run::Run;
+use super::source::Shape;
+use super::split::{self, Limits, SplitError, SplitOn};
+use super::{Jobs, frames, single};
+use crate::dataverse::{Links, Privilege, RequestRewriter, is_batch};
+use crate::pool::{Call, Code, Pool, Problem, Repeat, serial::unavailable};
+use crate::store::{self, Accepted, IdempotencyKey, Input, Job, Kind, NewJob, OnCrash, OnError};
+
+/// How long a caller waits to learn whether a commit that an outage interrupted took effect.
+const DOUBT: Duration = Duration::from_secs(3);
+const FRAMES_A_WRITE: usize = 64 << 10;
+
+#[derive(Clone, Debug)]
+pub struct Split {
+    pub on: SplitOn,
+    pub on_error: OnError,
+    pub pace: Pace,
+    /// To rewrite in each item.
+    pub links: Option<Links>,
+}
+
+/// A call whose input is stored, and which is not a job yet.
+pub struct Prepared {
+    job: NewJob,
+}
+
+pub enum Submitted {
+    New(Job),
+    /// The job that this call made before, under the same key.
+    Repeat(Job),
+    /// A new job that ran while its caller waited.
+    Answered(Response),
+}
+
+impl Prepared {
+    pub fn items(&self) -> u32 {
+        self.job.total
+    }
+}
+
+impl Jobs {
+    /// Stores the call's body. A split's is checked to its end, so that a bad one starts nothing.
+    pub async fn prepare(
+        &self,
+        pool: &Pool,
+        call: &Call,
+        key: Option<&[u8]>,
+        split: Option<Split>,
+    ) -> Result<Prepared, Problem> {
+        let config = pool.config();
+        if !self.store().is_reachable() {
+            return Err(self.refused("it is out of reach"));
+        }
+        let mut request = Request::of(call, split.as_ref().map(|it| it.pace).unwrap_or_default());
+        let mut fingerprint = key.map(|_| fingerprint(&config.name, call, split.as_ref()));
+        let mut input = self.store().new_input();
+        let total = match &split {
+            None => {
+                let mut chunks = call.body.body().into_data_stream();
+                while let Some(chunk) = chunks.try_next().await.map_err(unreadable)? {
+                    fingerprint.iter_mut().for_each(|hash| hash.update(&chunk));
+                    input
+                        .append(&chunk)
+                        .await
+                        .map_err(|error| self.refused(error))?;
+                }
+                1
+            }
+            Some(split) => {
+                fit_for_items(&mut request)?;
+                let shape = Shape::new(&request, config.clone())
+                    .map_err(|error| Code::BadRequest.because(error))?;
+                if shape.bulk && shape.has_fields() {
+                    return Err(
+                        Code::BadRequest.because("the URL of a bulk message cannot have {fields}")
+                    );
+                }
+                let (jobs, body, split) = (self.clone(), call.body.reader(), split.clone());
+                let cut = tokio::task::spawn_blocking(move || {
+                    let total = jobs.store_items(body, &split, &mut input, &mut fingerprint);
+                    total.map(|total| (total, input, fingerprint))
+                });
+                let total;
+                (total, input, fingerprint) = cut.await.map_err(unreadable)??;
+                total
+            }
+        };
+        input.finish().await.map_err(|error| self.refused(error))?;
+        let job = NewJob {
+            caller: call.caller.to_string(),
+            pool: config.name.to_string(),
+            kind: split.as_ref().map_or(Kind::Call, |_| Kind::Split),
+            total,
+            on_crash: match call.repeat {
+                Repeat::Safe => OnCrash::Repeat,
+                Repeat::Never => OnCrash::GiveUp,
+            },
+            on_error: split.map_or(OnError::Continue, |split| split.on_error),
+            attended: false,
+            key: key
+                .zip(fingerprint)
+                .map(|(key, fingerprint)| IdempotencyKey {
+                    hash: digest([call.caller.as_bytes(), key]).finalize().into(),
+                    fingerprint: fingerprint.finalize().into(),
+                }),
+            request: request.encode(),
+            input,
+        };
+        Ok(Prepared { job })
+    }
+
+    /// Blocks.
+    fn store_items(
+        &self,
+        body: impl Read,
+        split: &Split,
+        input: &mut Input,
+        fingerprint: &mut Option<Sha256>,
+    ) -> Result<u32, Problem> {
+        let mut write = |frames: &mut Vec<u8>| {
+            fingerprint.iter_mut().for_each(|hash| hash.update(&frames));
+            let written = Handle::current().block_on(input.append(frames));
+            frames.clear();
+            written.map_err(|error| self.refused(error))
+        };
+        let (mut buffer, mut rewritten) = (Vec::new(), Vec::new());
+        let count = split::split(body, &split.on, Limits::JOB, |item| {
+            let mut item = item;
+            if let Some(links) = &split.links {
+                let mut rewriter = RequestRewriter::json(links.clone());
+                rewritten.clear();
+                let pushed = rewriter.push(item, &mut rewritten);
+                pushed
+                    .and(rewriter.finish(&mut rewritten))
+                    .map_err(|error| Code::BadRequest.because(error))?;
+                item = &rewritten;
+            }
+            frames::append(&mut buffer, item);
+            if buffer.len() < FRAMES_A_WRITE {
+                Ok(())
+            } else {
+                write(&mut buffer)
+            }
+        });
+        match count {
+            Ok(count) => write(&mut buffer).map(|()| count as u32),
+            Err(SplitError::Input(error)) if error.is_too_large() => {
+                Err(Code::BodyTooLarge.because(error))
+            }
+            Err(SplitError::Input(error)) => Err(Code::BadRequest.because(error)),
+            Err(SplitError::Io(error)) => Err(unreadable(error)),
+            Err(SplitError::Stopped(problem)) => Err(problem),
+        }
+    }
+
+    /// The job that has the call's key already, if any.
+    pub async fn earlier(&self, prepared: &Prepared) -> Result<Option<Submitted>, Problem> {
+        let Some(key) = &prepared.job.key else {
+            return Ok(None);
+        };
+        let holder = self.store().key_holder(key).await.transpose();
+        holder.map(|holder| self.submitted(holder)).transpose()
+    }
+
+    /// Queues the job, and returns once it is on disk.
+    pub async fn submit(&self, prepared: Prepared) -> Result<Submitted, Problem> {
+        let accepted = self
+            .unless_in_doubt(self.store().accept(prepared.job))
+            .await;
+        self.submitted(accepted.flatten())
+    }
+
+    /// Runs the call now, as its caller asked for it, and goes on if the caller hangs up.
+    pub async fn attend(
+        &self,
+        pool: std::sync::Arc<Pool>,
+        call: Call,
+        mut prepared: Prepared,
+    ) -> Result<Submitted, Problem> {
+        prepared.job.attended = true;
+        let (jobs, (accepted, acceptance), (answered, answer)) =
+            (self.clone(), oneshot::channel(), oneshot::channel());
+        self.0.tasks.spawn(async move {
+            let submitted = jobs.submitted(jobs.store().accept(prepared.job).await);
+            let new = match &submitted {
+                Ok(Submitted::New(job)) => job.claim().zip(Some(job.clone())),
+                _ => None,
+            };
+            let _ = accepted.send(submitted);
+            if let Some((claim, job)) = new {
+                // Like any direct call, it runs through a drain.
+                let run = Run::start(&jobs.0, claim, job, CancellationToken::new());
+                single::attend(&run, &pool, call, answered).await;
+            }
+        });
+        let acceptance = self.unless_in_doubt(acceptance).await;
+        match acceptance
+            .ok()
+            .and_then(Result::ok)
+            .ok_or_else(in_doubt)??
+        {
+            Submitted::New(_) => answer
+                .await
+                .map(Submitted::Answered)
+                .map_err(|_| in_doubt()),
+            repeat => Ok(repeat),
+        }
+    }
+
+    async fn unless_in_doubt<T>(&self, write: impl Future<Output = T>) -> store::Result<T> {
+        let outage = async {
+            self.store().unreachable().await;
+            tokio::time::sleep(DOUBT).await;
+        };
+        tokio::select! {
+            biased;
+            written = write => Ok(written),
+            () = outage => Err(store::Error::Uncertain),
+        }
+    }
+
+    fn submitted(&self, accepted: store::Result<Accepted>) -> Result<Submitted, Problem> {
+        match accepted {
+            Ok(Accepted::New(job)) => {
+                self.0.metrics.accepted(&job);
+                Ok(Submitted::New(job))
+            }
+            Ok(Accepted::Repeat(job)) => Ok(Submitted::Repeat(job)),
+            Ok(Accepted::KeyReused) => Err(Code::KeyReused.because(
+                "this Idempotency-Key was used with another method, URL, body or impersonated user",
+            )),
+            Err(store::Error::Uncertain) => Err(in_doubt()),
+            Ok(Accepted::Missed) => Err(self.refused("the draft or the key changed hands")),
+            Err(error) => Err(self.refused(error)),
+        }
+    }
+}
+
+/// Not `store_unavailable`, which tells a caller that sending the call again is safe.
+fn in_doubt() -> Problem {
+    Code::OutcomeUnknown.because(
+        "contact with the store was lost while the job was written, so it may still run; \
+         look for it in /_dvgate/jobs, or repeat the call under its Idempotency-Key",
+    )
+}
+
+fn unreadable(error: impl std::fmt::Display) -> Problem {
+    tracing::warn!(%error, "cannot read a request's body back");
+    unavailable()
+}
+
+/// Makes the headers that came with an array right for each of its items.
+fn fit_for_items(request: &mut Request) -> Result<(), Problem> {
+    if is_batch(&request.target) {
+        return Err(Code::BadRequest.because(
+            "a $batch cannot be split; aim the split at the table, and its items are packed",
+        ));
+    }
+    let headers = &mut request.headers;
+    if headers
+        .remove(CONTENT_ENCODING)
+        .is_some_and(|coding| coding != "identity")
+    {
+        return Err(
+            Code::BadRequest.because("the body of a split cannot have this Content-Encoding")
+        );
+    }
+    // An upstream that honours the key would take every item for a repeat of the first.
+    for name in ["idempotency-key", "content-md5", "content-digest", "digest"] {
+        headers.remove(name);
+    }
+    let media = headers
+        .get(CONTENT_TYPE)
+        .and_then(|it| it.to_str().ok()?.parse::<mime::Mime>().ok());
+    if !media.is_some_and(|it| it.subtype() == mime::JSON || it.suffix() == Some(mime::JSON)) {
+        headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    }
+    Ok(())
+}
+
+/// All that must be the same in a repeat, but for the body.
+fn fingerprint(pool: &str, call: &Call, split: Option<&Split>) -> Sha256 {
+    let impersonates = |(name, value): &(&http::HeaderName, &HeaderValue)| {
+        Privilege::of_header(name.as_ref(), value.as_bytes()) == Some(Privilege::Impersonation)
+    };
+    let users = call.headers.iter().filter(impersonates);
+    let mut users: Vec<_> = users
+        .map(|(_, user)| user.as_bytes().to_ascii_lowercase())
+        .collect();
+    users.sort_unstable();
+    digest([
+        pool.as_bytes(),
+        call.method.as_str().as_bytes(),
+        call.target.as_str().as_bytes(),
+        &users.join(&b'\n'),
+        &[u8::from(split.is_some())],
+    ])
+}
+
+fn digest<const N: usize>(fields: [&[u8]; N]) -> Sha256 {
+    fields.iter().fold(Sha256::new(), |hash, field| {
+        hash.chain_update((field.len() as u64).to_be_bytes())
+            .chain_update(field)
+    })
+}
