@@ -14,6 +14,7 @@ mod links;
 mod policy;
 mod pooling;
 mod replay;
+mod send;
 mod setup;
 mod simulator;
 mod store;

@@ -231,10 +231,11 @@ impl Gateway {
             let (cause, pause) = match attempt.await {
                 Ok((status, headers, body)) if status.is_success() => return Ok((headers, body)),
                 Ok((status, headers, body)) => {
-                    let is_transient =
-                        status.is_server_error() || matches!(status.as_u16(), 408 | 429);
-                    // After a 5xx, even the gateway's own, a commit may still have gone through.
-                    had_no_effect &= !status.is_server_error();
+                    // 424 is the gateway's word for a job that it may or may not have stored.
+                    let is_in_doubt =
+                        status.is_server_error() || status == StatusCode::FAILED_DEPENDENCY;
+                    let is_transient = is_in_doubt || matches!(status.as_u16(), 408 | 429);
+                    had_no_effect &= !is_in_doubt;
                     is_not_found =
                         status == StatusCode::NOT_FOUND && headers.contains_key("dvgate-error");
                     let pause = is_transient.then(|| retry_after(&headers, SystemTime::now()));
