@@ -94,7 +94,6 @@ pub fn draw(path: &Path, runs: &[(&str, Run)]) -> Result<()> {
         .configure_series_labels()
         .position(SeriesLabelPosition::UpperLeft)
         .label_font((FONT, 15))
-        .background_style(WHITE)
         .draw()?;
     Ok(page.present()?)
 }

@@ -105,7 +105,8 @@ async fn hashing_nginx(upstream: SocketAddr, tokens: &[String], pacing: &str) ->
         .enumerate()
         .map(|(user, token)| format!("{user} '{token}';"))
         .collect();
-    let rate = REQUESTS as f64 / WINDOW;
+    // At the full rate, jitter draws 429s.
+    let rate = (0.97 * REQUESTS as f64 / WINDOW).round();
     let http = format!(
         "split_clients $request_id $user {{ {parts} * 0; }}
         map $user $token {{ {table} }}

@@ -1,6 +1,7 @@
 //! The workloads, and the tables of their figures.
 
 use std::num::NonZeroU16;
+use std::ops::Range;
 use std::path::Path;
 use std::time::Duration;
 
@@ -15,6 +16,8 @@ use crate::run::{Run, Workload};
 use crate::support::table;
 
 const WAVE_PERIOD: f64 = 2.0;
+/// The part of Mixed that is clear of both the cold start and the bulk load.
+const IDLE: Range<f64> = 1.0..WINDOW - 0.5;
 
 /// A heading, and how to get its figure.
 type Column = (&'static str, fn(&Run) -> String);
@@ -31,7 +34,7 @@ const P99: Column = ("Interactive p99", |run| {
     millis(run.latency(run.workload.measured.clone(), 0.99))
 });
 const IDLE_P99: Column = ("Interactive p99, idle", |run| {
-    millis(run.latency(0.0..WINDOW, 0.99))
+    millis(run.latency(IDLE, 0.99))
 });
 const FAILED: Column = ("Failed", |run| {
     percent(run.errors() as f64 / run.samples.len() as f64)
