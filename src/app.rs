@@ -12,7 +12,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
 use tracing::{error, info, warn};
 
-use crate::admin::{self, Admin, Reloads};
+use crate::admin::{Admin, Reloads, Watched};
 use crate::config::{self, Config, ConfigError};
 use crate::front::{Front, listener};
 use crate::jobs::Jobs;
@@ -70,10 +70,16 @@ impl Gateway {
             &mut registry,
         ));
         let reloads = Reloads::register(&mut registry);
-        let admin = Admin::new(registry, pools.clone(), jobs.clone(), draining.clone());
+        let watched = Watched {
+            pools: pools.clone(),
+            jobs: jobs.clone(),
+            front: front.clone(),
+            reloads: reloads.clone(),
+            draining: draining.clone(),
+        };
 
         work.spawn(listener::serve(callers, front.clone(), draining.clone()));
-        tokio::spawn(admin::serve(operators, admin, stop.clone()));
+        tokio::spawn(Admin::new(registry, watched).serve(operators, stop.clone()));
         let stopped = stop.clone().cancelled_owned();
         tokio::spawn(stopped.then(async move |()| store.close().await));
         info!(%address, %admin_address, tls = config.tls.is_some(), "listening");

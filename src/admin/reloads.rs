@@ -31,12 +31,14 @@ impl Reloads {
     }
 
     pub fn record(&self, success: bool) {
-        if success {
-            &self.succeeded
-        } else {
-            &self.failed
-        }
-        .inc();
+        match success {
+            true => self.succeeded.inc(),
+            false => self.failed.inc(),
+        };
         self.last_succeeded.set(success.into());
+    }
+
+    pub(super) fn last_succeeded(&self) -> bool {
+        self.last_succeeded.get() == 1
     }
 }

@@ -5,11 +5,13 @@ use std::time::Instant;
 
 use axum::response::Response;
 use http::{HeaderMap, Method, Request, Uri};
+use parking_lot::Mutex;
 use prometheus_client::encoding::EncodeLabelSet;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::registry::Registry;
 
+use super::Front;
 use crate::config::Config;
 use crate::pool::headers::trace_id;
 
@@ -17,14 +19,16 @@ use crate::pool::headers::trace_id;
 const HUNG_UP: u16 = 499;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, EncodeLabelSet)]
-struct Labels {
-    pool: Option<Arc<str>>,
-    caller: Option<Arc<str>>,
-    status: u16,
+pub struct Labels {
+    pub pool: Option<Arc<str>>,
+    pub caller: Option<Arc<str>>,
+    pub status: u16,
 }
 
 pub struct Metrics {
     requests: Family<Labels, Counter>,
+    /// A family cannot list its members.
+    seen: Mutex<Vec<Labels>>,
 }
 
 impl Metrics {
@@ -35,7 +39,17 @@ impl Metrics {
             "Callers' requests, by the status of the answer",
             requests.clone(),
         );
-        Self { requests }
+        let seen = Mutex::default();
+        Self { requests, seen }
+    }
+}
+
+impl Front {
+    /// The requests since the start, by pool, caller and status.
+    pub fn requests(&self) -> Vec<(Labels, u64)> {
+        let Metrics { requests, seen } = &self.metrics;
+        let count = |labels: &Labels| (labels.clone(), requests.get_or_create(labels).get());
+        seen.lock().iter().map(count).collect()
     }
 }
 
@@ -107,6 +121,9 @@ impl Drop for Record<'_> {
             caller: self.caller.take(),
             status: self.status,
         };
-        self.metrics.requests.get_or_create(&labels).inc();
+        let earlier = self.metrics.requests.get_or_create(&labels).inc();
+        if earlier == 0 {
+            self.metrics.seen.lock().push(labels);
+        }
     }
 }

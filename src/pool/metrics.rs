@@ -1,6 +1,7 @@
 //! The pools' counters and histograms. Their gauges are read off [`PoolStatus`](super::PoolStatus).
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use prometheus_client::metrics::counter::Counter;
@@ -9,6 +10,7 @@ use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::{Registry, Unit};
 
 use super::replay::Reason;
+use super::status::Tally;
 use crate::dataverse::Cause;
 use crate::schedule::Priority;
 
@@ -74,9 +76,9 @@ impl Metrics {
         PoolMetrics {
             queue_wait: Priority::ALL.map(|priority| {
                 let labels = [pool(), ("priority", priority.as_str().into())];
-                self.queue_wait.get_or_create_owned(&labels)
+                Timer::new(self.queue_wait.get_or_create_owned(&labels))
             }),
-            upstream: self.upstream.get_or_create_owned(&[pool()]),
+            upstream: Timer::new(self.upstream.get_or_create_owned(&[pool()])),
             replays: Reason::ALL.map(|reason| {
                 let labels = [pool(), ("reason", reason.as_str().into())];
                 self.replays.get_or_create_owned(&labels)
@@ -87,9 +89,39 @@ impl Metrics {
     }
 }
 
+/// A histogram, and the totals that it does not let anyone read back.
+pub(super) struct Timer {
+    histogram: Histogram,
+    count: AtomicU64,
+    micros: AtomicU64,
+}
+
+impl Timer {
+    fn new(histogram: Histogram) -> Self {
+        Self {
+            histogram,
+            count: 0.into(),
+            micros: 0.into(),
+        }
+    }
+
+    fn observe(&self, time: Duration) {
+        self.histogram.observe(time.as_secs_f64());
+        self.count.fetch_add(1, Relaxed);
+        self.micros.fetch_add(time.as_micros() as u64, Relaxed);
+    }
+
+    pub fn tally(&self) -> Tally {
+        Tally {
+            count: self.count.load(Relaxed),
+            time: Duration::from_micros(self.micros.load(Relaxed)),
+        }
+    }
+}
+
 pub(super) struct PoolMetrics {
-    queue_wait: [Histogram; Priority::ALL.len()],
-    upstream: Histogram,
+    pub queue_wait: [Timer; Priority::ALL.len()],
+    pub upstream: Timer,
     replays: [Counter; Reason::ALL.len()],
     name: Arc<str>,
     all: Metrics,
@@ -97,11 +129,11 @@ pub(super) struct PoolMetrics {
 
 impl PoolMetrics {
     pub fn waited(&self, priority: Priority, time: Duration) {
-        self.queue_wait[priority].observe(time.as_secs_f64());
+        self.queue_wait[priority].observe(time);
     }
 
     pub fn answered_after(&self, time: Duration) {
-        self.upstream.observe(time.as_secs_f64());
+        self.upstream.observe(time);
     }
 
     pub fn replayed(&self, reason: Reason) {
@@ -159,11 +191,17 @@ pub(super) struct CredentialMetrics {
 
 impl CredentialMetrics {
     pub fn throttled(&self, cause: Cause) {
-        let named = self
-            .throttles
-            .iter()
-            .find(|(limit, _)| *limit == cause.label());
-        named.map(|(_, counter)| counter.inc());
+        self.counter_of(cause).map(Counter::inc);
+    }
+
+    pub fn throttles_for(&self, cause: Cause) -> u64 {
+        self.counter_of(cause).map_or(0, Counter::get)
+    }
+
+    fn counter_of(&self, cause: Cause) -> Option<&Counter> {
+        let mut all = self.throttles.iter();
+        let named = all.find(|(limit, _)| *limit == cause.label());
+        named.map(|(_, counter)| counter)
     }
 
     pub fn throttles(&self) -> u64 {

@@ -38,7 +38,7 @@ pub use self::pools::Pools;
 pub use self::problem::{Code, Problem};
 pub use self::relay::Answer;
 pub use self::replay::back_off;
-pub use self::status::{CredentialState, CredentialStatus, PoolStatus};
+pub use self::status::{CredentialState, CredentialStatus, PoolStatus, Tally};
 pub use self::target::{BadTarget, Target};
 use self::upstream::Upstream;
 use crate::config::{PoolConfig, PoolKind};

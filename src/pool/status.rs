@@ -4,7 +4,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::Pool;
-use crate::config::PoolConfig;
+use super::metrics::Timer;
+use crate::config::{PoolConfig, PoolKind};
+use crate::dataverse::Cause;
 use crate::schedule::{Constraint, CredentialSnapshot, Standing};
 
 #[derive(Clone, Debug)]
@@ -16,6 +18,17 @@ pub struct PoolStatus {
     pub waiting: [usize; 2],
     /// What holds the waiting calls back.
     pub binding: Option<Constraint>,
+    /// Waits for a slot that have ended, indexed like `waiting`.
+    pub waits: [Tally; 2],
+    /// The upstream's answers.
+    pub answers: Tally,
+}
+
+/// How often something has happened since the start, and how long it took in all.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Tally {
+    pub count: u64,
+    pub time: Duration,
 }
 
 #[derive(Clone, Debug)]
@@ -26,6 +39,8 @@ pub struct CredentialStatus {
     /// Why it is out, or why its token could not be refreshed. Holds no secret.
     pub trouble: Option<Arc<str>>,
     pub throttles: u64,
+    /// Those of `throttles` that were not about this user.
+    pub environment_throttles: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -56,6 +71,21 @@ impl PoolStatus {
             .map(|each| each.load.in_flight)
             .sum()
     }
+
+    /// How many calls can be in flight on the credentials that are ready.
+    pub fn slots(&self) -> u32 {
+        let ready = self.in_state(CredentialState::Ready);
+        let slots = ready.fold(0, |sum, each| each.load.slots.saturating_add(sum));
+        match self.config.kind {
+            PoolKind::Dataverse => slots,
+            PoolKind::Http => slots.min(self.config.concurrency),
+        }
+    }
+
+    pub fn in_state(&self, state: CredentialState) -> impl Iterator<Item = &CredentialStatus> {
+        let all = self.credentials.iter();
+        all.filter(move |each| each.state() == state)
+    }
 }
 
 impl CredentialStatus {
@@ -84,6 +114,7 @@ impl Pool {
                 token_expires_in: state.token.map(|token| token.expires - now),
                 trouble: state.trouble.map(|trouble| trouble.cause),
                 throttles: credential.metrics.throttles(),
+                environment_throttles: credential.metrics.throttles_for(Cause::Environment),
                 load,
             })
         };
@@ -103,6 +134,8 @@ impl Pool {
             credentials,
             waiting: snapshot.waiting,
             binding: snapshot.binding,
+            waits: self.metrics.queue_wait.each_ref().map(Timer::tally),
+            answers: self.metrics.upstream.tally(),
         }
     }
 }

@@ -1,6 +1,7 @@
 //! The gateway as its users meet it: real sockets, a module per behaviour.
 #![allow(clippy::unwrap_used)]
 
+mod admin;
 mod authentication;
 mod boundaries;
 mod configuration;

@@ -1,0 +1,71 @@
+// The document at /status, as ../status.rs writes it.
+
+export interface Status {
+  version: string;
+  state: "starting" | "ready" | "draining";
+  uptime_seconds: number;
+  last_reload_successful: boolean;
+  store_reachable: boolean;
+  jobs: { running: number; jobs: Job[] };
+  callers: Caller[];
+  pools: Pool[];
+}
+
+export interface Job {
+  id: string;
+  kind: string;
+  pool: string;
+  caller: string;
+  total: number;
+  failed: number;
+  unknown: number;
+  pending: number;
+}
+
+export interface Caller {
+  name: string | null;
+  per_second: number;
+  requests: number;
+  limited: number;
+  failed: number;
+}
+
+export interface Pool {
+  name: string;
+  kind: "dataverse" | "http";
+  origin: string;
+  verdict: { level: "clear" | "busy" | "trouble"; limit: string | null; headline: string; advice: string };
+  in_flight: number;
+  slots: number;
+  waiting: { interactive: number; bulk: number };
+  credentials: Credential[];
+  history: Point[];
+}
+
+export interface Credential {
+  name: string;
+  state: "ready" | "benched" | "awaiting_token" | "out";
+  trouble: string | null;
+  bench_seconds: number | null;
+  token_seconds: number | null;
+  window_seconds: number;
+  slots: Budget;
+  requests: Budget;
+  execution_seconds: Budget;
+  throttles: number;
+}
+
+export interface Budget {
+  used: number;
+  limit: number | null;
+}
+
+/** One second. Pairs are interactive, then bulk. */
+export interface Point {
+  answers_per_second: number;
+  upstream_ms: number | null;
+  wait_ms: [number | null, number | null];
+  waiting: [number, number];
+  in_flight: number;
+  throttles: number;
+}

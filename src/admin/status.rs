@@ -1,0 +1,139 @@
+//! The document at `/status`. `page/status.d.ts` describes the same shape to the page.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use serde::Serialize;
+
+use super::callers::Caller;
+use super::history::Point;
+use super::verdict::Verdict;
+use super::{Admin, Readiness};
+use crate::config::PoolKind;
+use crate::jobs;
+use crate::pool::{CredentialStatus, PoolStatus};
+use crate::schedule::{Constraint, Priority, Usage};
+
+#[derive(Serialize)]
+pub struct Status {
+    version: &'static str,
+    state: Readiness,
+    uptime_seconds: u64,
+    last_reload_successful: bool,
+    store_reachable: bool,
+    jobs: jobs::Snapshot,
+    callers: Vec<Caller>,
+    pools: Vec<Pool>,
+}
+
+impl Status {
+    pub fn of(admin: &Admin) -> Self {
+        let watched = &admin.watched;
+        let pools = watched.pools().into_iter().map(|pool| {
+            let history = admin.history.lock().of(&pool.config.name);
+            Pool::of(&pool, history)
+        });
+        Self {
+            version: env!("CARGO_PKG_VERSION"),
+            state: watched.readiness(),
+            uptime_seconds: admin.started.elapsed().as_secs(),
+            last_reload_successful: watched.reloads.last_succeeded(),
+            store_reachable: watched.jobs.store().is_reachable(),
+            jobs: watched.jobs.snapshot(),
+            callers: admin.callers.lock().report(&watched.front, Instant::now()),
+            pools: pools.collect(),
+        }
+    }
+}
+
+#[derive(Serialize)]
+struct Pool {
+    name: Arc<str>,
+    kind: &'static str,
+    /// Without the path, where some APIs carry a key.
+    origin: String,
+    verdict: Verdict,
+    in_flight: u32,
+    slots: u32,
+    waiting: Waiting,
+    credentials: Vec<Credential>,
+    history: Vec<Point>,
+}
+
+#[derive(Serialize)]
+struct Waiting {
+    interactive: usize,
+    bulk: usize,
+}
+
+impl Pool {
+    fn of(pool: &PoolStatus, history: Vec<Point>) -> Self {
+        Self {
+            name: pool.config.name.clone(),
+            kind: match pool.config.kind {
+                PoolKind::Dataverse => "dataverse",
+                PoolKind::Http => "http",
+            },
+            origin: pool.config.url.origin().to_string(),
+            verdict: Verdict::of(pool, &history),
+            in_flight: pool.in_flight(),
+            slots: pool.slots(),
+            waiting: Waiting {
+                interactive: pool.waiting[Priority::Interactive],
+                bulk: pool.waiting[Priority::Bulk],
+            },
+            credentials: pool.credentials.iter().map(Credential::of).collect(),
+            history,
+        }
+    }
+}
+
+#[derive(Serialize)]
+struct Credential {
+    name: Arc<str>,
+    state: &'static str,
+    trouble: Option<Arc<str>>,
+    /// What would keep the next call off it.
+    held_by: Option<&'static str>,
+    bench_seconds: Option<f64>,
+    token_seconds: Option<f64>,
+    window_seconds: f64,
+    slots: Budget,
+    requests: Budget,
+    execution_seconds: Budget,
+    throttles: u64,
+}
+
+impl Credential {
+    fn of(credential: &CredentialStatus) -> Self {
+        let (load, whole_seconds) = (&credential.load, |time: Duration| time.as_secs_f64().ceil());
+        Self {
+            name: credential.name.clone(),
+            state: credential.state().as_str(),
+            trouble: credential.trouble.clone(),
+            held_by: load.constraint.map(Constraint::as_str),
+            bench_seconds: load.benched_for.map(whole_seconds),
+            token_seconds: credential.token_expires_in.map(whole_seconds),
+            window_seconds: load.window.as_secs_f64(),
+            slots: Budget {
+                used: load.in_flight.into(),
+                limit: Some(load.slots.into()),
+            },
+            requests: load.requests.into(),
+            execution_seconds: load.execution.into(),
+            throttles: credential.throttles,
+        }
+    }
+}
+
+#[derive(Serialize)]
+struct Budget {
+    used: f64,
+    limit: Option<f64>,
+}
+
+impl From<Usage> for Budget {
+    fn from(Usage { used, limit, .. }: Usage) -> Self {
+        Self { used, limit }
+    }
+}
