@@ -8,7 +8,7 @@ use super::clock::{ALREADY, Clock, NEVER, Seconds, duration};
 use super::execution::Execution;
 use super::limits::{Exceeded, Feedback, Learned, Lesson, Limits, Share};
 use super::requests::Requests;
-use super::snapshot::{Constraint, CredentialSnapshot, Usage};
+use super::snapshot::{Constraint, CredentialSnapshot, Expiries, Usage};
 
 /// Slots kept for chance peaks in people's calls, in standard deviations.
 const PEAK_SLOTS: f64 = 4.0;
@@ -259,6 +259,11 @@ impl Credential {
         self.benched_until = self.benched_until.max(until);
     }
 
+    pub fn expiries(&mut self, now: Seconds) -> [Expiries; 2] {
+        self.advance(now);
+        [&self.requests.budget, &self.execution.budget].map(|it| it.log.expiries_from(now))
+    }
+
     pub fn snapshot(
         &mut self,
         now: Seconds,
@@ -273,6 +278,8 @@ impl Credential {
             share: self.share,
             in_flight: self.in_flight(),
             slots: self.slots(now),
+            concurrency: (self.learned_slots.get(now).unwrap_or(u32::MAX))
+                .min(self.limits.concurrency),
             window: duration(self.requests.budget.log.window()),
             requests: Usage::of(&self.requests.budget, &requests, self.requests.cap()),
             execution: Usage::of(

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 
 use super::call::Priority;
 use super::clock::{ALREADY, Seconds};
+use super::snapshot::Expiries;
 
 /// Spending within this fraction of the window is kept as one entry, under its latest date.
 const BUCKETS: f64 = 256.0;
@@ -116,6 +117,17 @@ impl Log {
         self.entries
             .iter()
             .map(|entry| (entry.date + self.window, entry.amounts.iter().sum()))
+    }
+
+    pub fn expiries_from(&self, now: Seconds) -> Expiries {
+        let mut parts = Expiries::default();
+        for (at, amount) in self.expiries() {
+            let part = ((at - now) / self.window * parts.len() as f64) as usize;
+            if let Some(part) = parts.get_mut(part) {
+                *part += amount;
+            }
+        }
+        parts
     }
 
     pub fn freed_by(&self, moment: Seconds) -> f64 {

@@ -28,4 +28,4 @@ pub use credential::{CredentialId, Standing};
 pub use limits::{Discipline, Exceeded, Feedback, Learned, Limits, Settings, Share, Throttle};
 pub use queue::Ticket;
 pub use scheduler::Scheduler;
-pub use snapshot::{Constraint, CredentialSnapshot, Snapshot, Usage};
+pub use snapshot::{Constraint, CredentialSnapshot, Expiries, Snapshot, Usage};

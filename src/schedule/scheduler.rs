@@ -10,7 +10,7 @@ use super::credential::{CredentialId, Standing};
 use super::limits::{Discipline, Feedback, Learned, Settings, Share};
 use super::queue::{Queue, Ticket};
 use super::roster::Roster;
-use super::snapshot::{Constraint, Snapshot};
+use super::snapshot::{Constraint, Expiries, Snapshot};
 
 /// After this many waiting interactive calls have passed it, a bulk call goes as if it were one of them.
 const MAX_OVERTAKES: u32 = 19;
@@ -214,6 +214,13 @@ impl<W> Scheduler<W> {
             waiting: Priority::ALL.map(|priority| self.queue.len(priority)),
             credentials,
         }
+    }
+
+    /// When the requests and the execution time that a credential has spent come free again.
+    pub fn expiries(&mut self, now: Instant, credential: CredentialId) -> [Expiries; 2] {
+        self.roster
+            .change(credential)
+            .expiries(self.clock.seconds(now))
     }
 
     fn is_full(&self) -> bool {

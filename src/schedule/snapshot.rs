@@ -24,6 +24,8 @@ pub struct CredentialSnapshot {
     pub in_flight: u32,
     /// The limit in force on `in_flight`.
     pub slots: u32,
+    /// The credential's whole limit, configured or learned.
+    pub concurrency: u32,
     pub window: Duration,
     pub requests: Usage,
     /// In seconds of latency.
@@ -31,6 +33,9 @@ pub struct CredentialSnapshot {
     /// What would keep the next call off this credential.
     pub constraint: Option<Constraint>,
 }
+
+/// What a budget's window frees within each sixteenth of its length from now.
+pub type Expiries = [f64; 16];
 
 #[derive(Clone, Copy, Debug)]
 pub struct Usage {
