@@ -8,6 +8,7 @@
 //! ```
 
 mod chart;
+mod jobs;
 mod load;
 mod overhead;
 mod peers;
@@ -28,6 +29,9 @@ struct Args {
     /// Leave out nginx and HAProxy, except from the overhead section
     #[arg(long)]
     alone: bool,
+    /// Also run the jobs section on this PostgreSQL server, with one to three replicas
+    #[arg(long, value_name = "URL")]
+    postgres: Option<url::Url>,
     /// Cargo passes this.
     #[arg(long, hide = true)]
     bench: bool,
@@ -44,6 +48,8 @@ enum Section {
     /// Behaviour of the service that is not documented
     Unknowns,
     Overhead,
+    /// Tickets and splits
+    Jobs,
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -69,6 +75,7 @@ async fn main() -> Result<()> {
             Section::Variants => workloads::variants().await?,
             Section::Unknowns => workloads::unknowns().await?,
             Section::Overhead => overhead::run().await?,
+            Section::Jobs => jobs::run(args.postgres.as_ref()).await?,
         }
     }
     Ok(())

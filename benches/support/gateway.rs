@@ -13,6 +13,17 @@ pub fn client_id(user: usize) -> String {
 
 /// `settings` are further lines of the pool's table.
 pub async fn dvgate(cores: Cores, upstream: &str, users: usize, settings: &str) -> Result<Server> {
+    dvgate_with("", cores, upstream, users, settings).await
+}
+
+/// `top` holds further top-level keys.
+pub async fn dvgate_with(
+    top: &str,
+    cores: Cores,
+    upstream: &str,
+    users: usize,
+    settings: &str,
+) -> Result<Server> {
     let (address, admin) = (free_address()?, free_address()?);
     let credential = |user| {
         format!(
@@ -24,6 +35,7 @@ pub async fn dvgate(cores: Cores, upstream: &str, users: usize, settings: &str) 
     let config = format!(
         "listen = '{address}'
         admin_listen = '{admin}'
+        {top}
         [[caller]]
         name = 'bench'
         key = '{KEY}'

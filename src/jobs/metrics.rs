@@ -112,6 +112,10 @@ impl Metrics {
                 {
                     let found = backlog.iter().find(|it| it.pool == pool);
                     let (jobs, age) = found.map_or((0, 0), |it| (it.jobs, it.oldest_millis.max(0)));
+                    // A series that first appears at one shows no increase.
+                    for state in [ItemState::Succeeded, ItemState::Failed, ItemState::Unknown] {
+                        self.ended(&pool, state, 0);
+                    }
                     let labels = ByPool { pool };
                     self.unfinished.get_or_create(&labels).set(jobs);
                     self.oldest.get_or_create(&labels).set(age as f64 / 1000.0);

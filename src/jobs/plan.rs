@@ -197,3 +197,99 @@ impl Plan {
         Some(piece)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use fastrand::Rng;
+
+    use super::*;
+    use crate::config::Config;
+
+    fn pieces(rng: &mut Rng) -> Vec<Piece> {
+        let text = "[[pool]]\nname = 'p'\nkind = 'http'\nurl = 'http://localhost'\n\
+                    [[caller]]\nname = 'c'\nkey = '0123456789abcdef0123456789abcdef'";
+        let config = Config::parse(text, "dvgate.toml").unwrap();
+        let piece = |index| Piece {
+            index,
+            target: Target::parse("/", &config.pools[0]).unwrap(),
+            body: Bytes::new(),
+            records: [rng.u64(..6), rng.u64(6..30)][..rng.usize(..3)].to_vec(),
+            backoff: Backoff::default(),
+            share: 0,
+        };
+        (0..40).map(piece).collect()
+    }
+
+    #[test]
+    fn an_item_goes_only_after_the_earlier_ones_of_its_records_and_each_ends_once() {
+        for seed in 0..300 {
+            let mut rng = Rng::with_seed(seed);
+            let order = if rng.bool() {
+                Order::Strict
+            } else {
+                Order::ByRecord
+            };
+            let mut unread = VecDeque::from(pieces(&mut rng));
+            let records: Vec<_> = unread.iter().map(|piece| piece.records.clone()).collect();
+            let before = |index: u32| {
+                let (records, own) = (&records, &records[index as usize]);
+                (0..index).filter(move |&i| records[i as usize].iter().any(|it| own.contains(it)))
+            };
+            let (mut plan, mut flights) = (Plan::new(order), Vec::<Vec<Piece>>::new());
+            let mut succeeded = HashMap::new();
+            for _ in 0..2000 {
+                match rng.u8(..3) {
+                    0 => unread
+                        .pop_front()
+                        .into_iter()
+                        .for_each(|piece| plan.add(piece)),
+                    1 if order == Order::ByRecord || flights.is_empty() => {
+                        let pack = plan.take(rng.usize(1..8));
+                        for Piece { index, .. } in &pack {
+                            assert!(
+                                before(*index).all(|i| succeeded.get(&i) == Some(&true)),
+                                "{seed}"
+                            );
+                            let is_ahead = |i| {
+                                succeeded.contains_key(&i) || pack.iter().any(|it| it.index == i)
+                            };
+                            assert!(
+                                order == Order::ByRecord || (0..*index).all(is_ahead),
+                                "{seed}"
+                            );
+                        }
+                        flights.extend((!pack.is_empty()).then_some(pack));
+                    }
+                    _ if flights.is_empty() => {}
+                    _ if rng.u8(..5) == 0 => plan.divide(flights.swap_remove(0)),
+                    _ => {
+                        for piece in flights.swap_remove(rng.usize(..flights.len())) {
+                            match rng.u8(..20) {
+                                0..4 => plan.put_back(piece),
+                                luck => {
+                                    plan.finish(&piece, luck > 4);
+                                    assert!(
+                                        succeeded.insert(piece.index, luck > 4).is_none(),
+                                        "{seed}"
+                                    );
+                                }
+                            }
+                        }
+                    }
+                }
+                for index in plan.take_skipped() {
+                    assert!(
+                        before(index).any(|i| succeeded.get(&i) == Some(&false)),
+                        "{seed}"
+                    );
+                    assert!(succeeded.insert(index, false).is_none(), "{seed}");
+                }
+            }
+            assert_eq!(
+                (succeeded.len(), plan.waiting_bytes(), plan.lines.len()),
+                (40, 0, 0),
+                "{seed}"
+            );
+        }
+    }
+}
