@@ -1,7 +1,5 @@
 //! Turns a caller's request into a call on a pool.
 
-use std::borrow::Cow;
-
 use axum::response::{IntoResponse, Response};
 use http::Request;
 use http_body::Body as _;
@@ -16,7 +14,7 @@ use super::options::Options;
 use super::policy::{self, Demand};
 use super::site::Route;
 use crate::config::PoolKind;
-use crate::dataverse::is_batch;
+use crate::dataverse::Links;
 use crate::jobs::Split;
 use crate::pool::{Call, Failure, Patience, Payload, Problem, Repeat, Target, headers};
 
@@ -30,7 +28,8 @@ impl Front {
     ) -> Result<Response, Problem> {
         let mut job = JobOptions::read(request.headers(), &route.config)?;
         let split = job.as_mut().and_then(|job| job.split.as_mut());
-        let (call, demand) = prepare(route, caller, address, request, split).await?;
+        // Boxed, so that its state is gone while the call waits.
+        let (call, demand) = Box::pin(prepare(route, caller, address, request, split)).await?;
         if let Some(options) = &job {
             let submission = Submission {
                 jobs: &self.jobs,
@@ -69,23 +68,20 @@ async fn prepare(
     headers::strip_request(&mut headers);
     let mut demand = Demand::of(pool, &method, &target, &headers).check(caller)?;
 
-    let has_content = !body.is_end_stream() || is_batch(target.as_str());
-    let mut intake = Intake::VERBATIM;
-    if let Some(split) = split {
-        intake = Intake::split(&mut headers);
-        split.links = (pool.kind == PoolKind::Dataverse).then(|| address.links_to(caller, pool));
-        if let Some(links) = &split.links {
-            target = Target::parse(&links.rewrite_query(target.as_str()), pool)?;
-        }
-    } else if pool.kind == PoolKind::Dataverse && (has_content || target.query().is_some()) {
-        let links = address.links_to(caller, pool);
-        if let Cow::Owned(moved) = links.rewrite_query(target.as_str()) {
-            target = Target::parse(&moved, pool)?;
-        }
-        if has_content {
-            intake = Intake::odata(links, &method, &target, &mut headers)?;
-        }
+    let links = || address.links_to(caller, pool);
+    let dataverse = pool.kind == PoolKind::Dataverse;
+    if dataverse && Links::may_be_in_query(target.as_str()) {
+        target = Target::parse(&links().rewrite_query(target.as_str()), pool)?;
     }
+    let has_content = !body.is_end_stream();
+    let intake = match split {
+        Some(split) => {
+            split.links = dataverse.then(links);
+            Intake::split(&mut headers)
+        }
+        None if dataverse && has_content => Intake::odata(links(), &method, &target, &mut headers)?,
+        None => Intake::VERBATIM,
+    };
     let (body, batch) = match has_content {
         true => Box::pin(intake.read(body)).await?,
         false => (Payload::default(), None),

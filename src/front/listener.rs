@@ -72,7 +72,6 @@ fn protocols() -> auto::Builder<TokioExecutor> {
     http.http1()
         .timer(TokioTimer::new())
         .header_read_timeout(IDLE_TIMEOUT)
-        .title_case_headers(true)
         .max_buf_size(MAX_HEAD);
     http.http2()
         .timer(TokioTimer::new())

@@ -3,29 +3,28 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
-use bytes::Bytes;
 use http::response::Parts;
 use http::{HeaderName, StatusCode, Uri, header};
 use tokio::time::timeout_at;
-use tracing::{debug, info, warn};
+use tracing::{debug, warn};
 
 use super::call::{Call, Repeat};
-use super::credential::{Credential, Token};
+use super::connection::SendError;
+use super::credential::Token;
+use super::download::Download;
 use super::failure::Silence;
-use super::relay::{Answer, Download, Lease};
+use super::headers::trace_id;
+use super::lease::Lease;
+use super::relay::{Answer, relay};
 use super::replay::Outcome;
-use super::transport::SendError;
-use super::upstream::Upstream;
-use crate::dataverse::{self, Cause, Refusal, Remaining, is_batch, retry_after};
-use crate::schedule::{Exceeded, Feedback, Throttle};
+use super::transport::Line;
+use crate::dataverse::{Cause, Refusal, Throttle, is_batch, retry_after};
 
 const DVGATE_CREDENTIAL: HeaderName = HeaderName::from_static("dvgate-credential");
 
 pub(super) struct Attempt {
     pub call: Arc<Call>,
     pub uri: Uri,
-    pub upstream: Arc<Upstream>,
-    pub credential: Arc<Credential>,
     pub token: Option<Arc<Token>>,
     pub lease: Lease,
     /// An earlier attempt at this call drew a 401.
@@ -39,32 +38,28 @@ pub(super) struct Attempted {
 }
 
 impl Attempt {
-    pub async fn run(mut self) -> Attempted {
-        let (sent, limit) = (Instant::now(), self.upstream.config.timeout);
-        let received = timeout_at((sent + limit).into(), self.receive()).await;
+    pub async fn run(mut self: Box<Self>, line: Line) -> Attempted {
+        let (sent, limit) = (Instant::now(), self.lease.upstream.config.timeout);
+        let received = timeout_at((sent + limit).into(), self.receive(line)).await;
         let latency = sent.elapsed();
-        let (outcome, answer) = match received {
-            Ok(Ok((mut head, start, rest))) => {
-                let outcome = self.judge(&head, &start).await;
-                if let Some(label) = &self.credential.label {
+        let timed_out = Outcome::Silent(Silence::TimedOut(limit));
+        let (outcome, answer) = match received.unwrap_or(Err(timed_out)) {
+            Ok((mut head, download)) => {
+                let outcome = self.judge(&head, &download.start).await;
+                self.log(outcome);
+                if let Some(label) = &self.lease.credential.label {
                     head.headers.insert(DVGATE_CREDENTIAL, label.clone());
                 }
-                let body = self.lease.relay(start, rest, sent + limit);
-                (outcome, Some(Answer::from_parts(head, body)))
+                (
+                    outcome,
+                    Some(relay(head, download, self.lease, sent + limit)),
+                )
             }
-            Ok(Err(outcome)) => (outcome, None),
-            Err(_) => (Outcome::Silent(Silence::TimedOut(limit)), None),
+            Err(outcome) => {
+                self.log(outcome);
+                (outcome, None)
+            }
         };
-        if let Outcome::Silent(silence) = outcome {
-            let (pool, caller) = (&*self.upstream.config.name, &*self.call.caller);
-            let trace_id = super::headers::trace_id(&self.call.headers);
-            match self.call.repeat {
-                Repeat::Never => {
-                    warn!(pool, caller, trace_id, %silence, "a write's outcome is unknown")
-                }
-                Repeat::Safe => debug!(pool, caller, trace_id, %silence, "a call got no answer"),
-            }
-        }
         Attempted {
             outcome,
             answer,
@@ -72,29 +67,38 @@ impl Attempt {
         }
     }
 
-    /// The answer's head, the start of its body, and the rest if there is more.
-    async fn receive(&mut self) -> Result<(Parts, Bytes, Option<Download>), Outcome> {
+    async fn receive(&mut self, line: Line) -> Result<(Parts, Box<Download>), Outcome> {
         const LOST: Outcome = Outcome::Silent(Silence::ConnectionLost);
+        if !self.lease.depart().await {
+            return Err(Outcome::NeverSent);
+        }
+        let (upstream, uri) = (&self.lease.upstream, std::mem::take(&mut self.uri));
         let token = self.token.as_ref().map(|token| &token.authorization);
-        let request = self
-            .upstream
-            .request(&self.call, std::mem::take(&mut self.uri), token);
-        let response = self
-            .lease
-            .send(request)
-            .await
-            .map_err(|error| match error {
-                SendError::Unsent => Outcome::NeverSent,
-                SendError::Lost(_) => LOST,
-            })?;
-        let (mut head, body) = response.into_parts();
-        let download = Download::open(&self.upstream, &self.call, &mut head, body);
-        let ahead = match Refusal::is_possible(head.status) {
-            true => download.read_up_to(Refusal::BODY_LIMIT).await,
-            false => download.read_if_small().await,
+        let (mut head, body) = match line.send(upstream.request(&self.call, uri, token)).await {
+            Ok(response) => response.into_parts(),
+            Err(SendError::Lost) => return Err(LOST),
+            Err(SendError::Unsent) => {
+                self.lease.settle();
+                return Err(Outcome::NeverSent);
+            }
         };
-        let (start, rest) = ahead.map_err(|_| LOST)?;
-        Ok((head, start, rest))
+        let mut download = Download::open(upstream, &self.call, &mut head, body);
+        download.read_ahead(&head).await.map_err(|_| LOST)?;
+        Ok((head, download))
+    }
+
+    fn log(&self, outcome: Outcome) {
+        let Outcome::Silent(silence) = outcome else {
+            return;
+        };
+        let (pool, caller) = (&*self.lease.upstream.config.name, &*self.call.caller);
+        let trace_id = trace_id(&self.call.headers);
+        match self.call.repeat {
+            Repeat::Never => {
+                warn!(pool, caller, trace_id, %silence, "a write's outcome is unknown")
+            }
+            Repeat::Safe => debug!(pool, caller, trace_id, %silence, "a call got no answer"),
+        }
     }
 
     async fn judge(&mut self, head: &Parts, body: &[u8]) -> Outcome {
@@ -105,7 +109,7 @@ impl Attempt {
             }
             _ => None,
         };
-        self.report(head, throttle);
+        self.lease.answered(&head.headers, throttle);
 
         // A multipart answer's status is that of one part: the parts before it have run.
         let is_multipart = || {
@@ -135,55 +139,28 @@ impl Attempt {
             return None;
         }
         let now = SystemTime::now();
-        if self.upstream.is_dataverse() {
+        if self.lease.upstream.is_dataverse() {
             let target = self.call.target.as_str();
             return Refusal::classify(target, head.status, &head.headers, body, now);
         }
         (head.status == StatusCode::TOO_MANY_REQUESTS).then(|| {
-            Refusal::Throttled(dataverse::Throttle {
+            Refusal::Throttled(Throttle {
                 cause: Cause::User,
                 retry_after: retry_after(&head.headers, now),
             })
         })
     }
 
-    fn report(&mut self, head: &Parts, throttle: Option<dataverse::Throttle>) {
-        let remaining = match self.upstream.is_dataverse() {
-            true => Remaining::read(&head.headers),
-            false => Remaining::default(),
-        };
-        let learned = self.lease.answered(Feedback {
-            remaining_requests: remaining.requests.map(u64::from),
-            remaining_execution: remaining.execution,
-            throttle: throttle.and_then(about_user),
-        });
-        let (pool, credential) = (&*self.upstream.config.name, &*self.credential.identity.name);
-        if let Some(throttle) = throttle {
-            self.credential.metrics.throttled(throttle.cause);
-            let (limit, seconds) = (throttle.cause.label(), throttle.retry_after.as_secs());
-            match throttle.cause.is_about_user() {
-                true => warn!(
-                    pool,
-                    credential, limit, seconds, "throttled: credential benched"
-                ),
-                false => info!(pool, seconds, "throttled by the environment"),
-            }
-        }
-        if let Some(limit) = learned {
-            info!(pool, credential, ?limit, "learned a lower limit");
-        }
-    }
-
     async fn unauthorized(&self) -> Outcome {
         let Some(token) = &self.token else {
             return Outcome::Answered;
         };
-        let can_examine = self.upstream.is_dataverse();
+        let can_examine = self.lease.upstream.is_dataverse();
         if can_examine && (self.was_unauthorized || !token.is_worth_replacing()) {
             return self.examine(Outcome::Unauthorized).await;
         }
         if !self.was_unauthorized {
-            self.credential.discard(token);
+            self.lease.credential.discard(token);
         }
         Outcome::Unauthorized
     }
@@ -191,27 +168,10 @@ impl Attempt {
     /// The check travels in this call's slot, so it cannot take the user past its concurrency.
     async fn examine(&self, if_sound: Outcome) -> Outcome {
         match &self.token {
-            Some(token) if !Box::pin(self.credential.is_sound(token)).await => {
+            Some(token) if !Box::pin(self.lease.credential.is_sound(token)).await => {
                 Outcome::CredentialFailed
             }
             _ => if_sound,
         }
     }
-}
-
-fn about_user(throttle: dataverse::Throttle) -> Option<Throttle> {
-    let exceeded = match throttle.cause {
-        Cause::Requests { limit, window } => Exceeded::Requests {
-            limit: limit.map(u64::from),
-            window,
-        },
-        Cause::ExecutionTime { limit, window } => Exceeded::Execution { limit, window },
-        Cause::Concurrency { limit } => Exceeded::Concurrency { limit },
-        Cause::User => Exceeded::Unknown,
-        Cause::Environment => return None,
-    };
-    Some(Throttle {
-        exceeded,
-        retry_after: throttle.retry_after,
-    })
 }

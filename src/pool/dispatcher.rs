@@ -1,7 +1,7 @@
 //! Runs the scheduler on the real clock, and hands out its grants as permits.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
@@ -151,6 +151,11 @@ impl Permit {
     /// From here on the call counts against the credential's budgets, however it ends.
     pub fn spend(&mut self) {
         self.spent = true;
+    }
+
+    pub fn bench(&self, time: Duration) {
+        self.dispatcher
+            .update(|scheduler, now| scheduler.bench(self.credential, now + time));
     }
 
     pub fn answered(&mut self, feedback: Feedback) -> Option<Learned> {

@@ -10,13 +10,16 @@ use http::{HeaderName, HeaderValue, header};
 use super::Pool;
 use super::attempt::{Attempt, Attempted};
 use super::call::{Call, Patience, Repeat};
-use super::credential::Access;
+use super::credential::{Access, Token};
 use super::detach::run_to_end;
 use super::failure::Failure;
+use super::lease::Lease;
 use super::problem::{Code, Problem};
-use super::relay::{Answer, Lease};
+use super::relay::Answer;
 use super::replay::{Action, Circumstances, History, Outcome, Reason};
 use super::serial::Slot;
+use super::transport::Line;
+use super::upstream::Upstream;
 use crate::dataverse::retry_after;
 use crate::schedule::{self, Affinity, Place, Refusal, Request};
 use crate::token::root_cause;
@@ -39,7 +42,7 @@ pub struct Exchange {
 }
 
 /// A slot, a token and an open connection. Dropping it gives them back unused.
-pub struct Turn(Attempt);
+pub struct Turn(Box<Attempt>, Line);
 
 pub enum Step {
     Done(Result<Answer, Failure>),
@@ -72,8 +75,28 @@ impl Exchange {
             Box::pin(tokio::time::sleep_until(time.into())).await;
             self.not_before = None;
         }
-        let queued = Instant::now();
-        let (permit, upstream, credential, token, now) = loop {
+        let (mut lease, token) = self.lease().await.map_err(Failure::NotExecuted)?;
+        let uri = lease.upstream.uri(&self.call);
+        let uri = uri.map_err(|error| Failure::NotExecuted(error.into()))?;
+        // Before connecting: an idle connection can block a server that takes one at a time.
+        if lease.upstream.config.is_serial() {
+            let slot = Slot::take(&self.pool.store, &lease.upstream.config, self.deadline);
+            lease.serial = Some(Box::pin(slot).await.map_err(Failure::NotExecuted)?.into());
+        }
+        let line = self.connect(&lease.upstream).await?;
+        let attempt = Attempt {
+            call: self.call.clone(),
+            was_unauthorized: self.history.was_unauthorized,
+            lease,
+            token,
+            uri,
+        };
+        Ok(Turn(attempt.into(), line))
+    }
+
+    async fn lease(&mut self) -> Result<(Lease, Option<Arc<Token>>), Problem> {
+        loop {
+            let queued = Instant::now();
             let request = Request {
                 affinity: self.affinity,
                 caller: &self.call.caller,
@@ -85,7 +108,7 @@ impl Exchange {
             let granted = self.pool.dispatcher.acquire(request).await;
             let now = Instant::now();
             self.pool.metrics.waited(self.call.priority, now - queued);
-            let permit = granted.map_err(|refusal| Failure::NotExecuted(refusal.into()))?;
+            let permit = granted?;
             self.place = Some(permit.place);
 
             // A reload or a refused token can overtake a grant. Then the call asks again.
@@ -98,59 +121,33 @@ impl Exchange {
                 Access::Bearer(token) => Some(token),
                 Access::Withdrawn => continue,
             };
-            break (
+            let lease = Lease {
+                upstream: setup.upstream.clone(),
+                credential: credential.clone(),
+                serial: None,
                 permit,
-                setup.upstream.clone(),
-                credential.clone(),
-                token,
-                now,
-            );
-        };
-        let uri = upstream
-            .uri(&self.call)
-            .map_err(|error| Failure::NotExecuted(error.into()))?;
-
-        // Before connecting: an idle connection can block a server that takes one at a time.
-        let mut serial = None;
-        if upstream.config.is_serial() {
-            let slot = Box::pin(Slot::take(
-                &self.pool.store,
-                &upstream.config,
-                self.deadline,
-            ));
-            serial = Some(Box::new(slot.await.map_err(Failure::NotExecuted)?));
+            };
+            return Ok((lease, token));
         }
+    }
 
-        // The slot is kept between tries, so that no later call gets ahead in a serial pool.
-        let connection = loop {
-            let error = match upstream
-                .transport
-                .connection(if serial.is_some() {
-                    Instant::now()
-                } else {
-                    now
-                })
-                .await
-            {
-                Ok(connection) => break connection,
+    /// The slot is kept between tries, so that no later call gets ahead in a serial pool.
+    async fn connect(&mut self, upstream: &Upstream) -> Result<Line, Failure> {
+        loop {
+            let error = match upstream.transport.line().await {
+                Ok(line) => return Ok(line),
                 Err(error) => root_cause(&*error).to_string(),
             };
             let Action::Replay(reason) = self.decide(Outcome::NeverSent) else {
-                let pool = &*upstream.config.name;
-                tracing::warn!(pool, error, "the upstream is unreachable");
+                tracing::warn!(
+                    pool = &*upstream.config.name,
+                    error,
+                    "the upstream is unreachable"
+                );
                 return Err(unreachable(&error));
             };
             Box::pin(tokio::time::sleep(self.history.pause(reason))).await;
-        };
-        Ok(Turn(Attempt {
-            call: self.call.clone(),
-            lease: Lease::new(permit, connection, serial),
-            was_unauthorized: self.history.was_unauthorized,
-            upstream,
-            credential,
-            token,
-            uri,
-        }))
+        }
     }
 
     /// Sends the call once. If the future is dropped, the attempt still runs to its end and keeps
@@ -160,7 +157,7 @@ impl Exchange {
             outcome,
             mut answer,
             latency,
-        } = run_to_end(turn.0.run()).await;
+        } = run_to_end(turn.0.run(turn.1)).await;
         self.pool.metrics.answered_after(latency);
         self.upstream_time += latency;
 

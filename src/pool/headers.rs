@@ -20,21 +20,23 @@ pub(super) fn strip_answer(headers: &mut HeaderMap) {
 }
 
 fn strip(headers: &mut HeaderMap, is_private: impl Fn(&str) -> bool) {
-    let connection = headers.get_all(header::CONNECTION);
-    let is_hop_by_hop = |name: &str| {
-        let mut listed = connection
-            .iter()
-            .flat_map(|list| list.as_bytes().split(|&b| b == b','));
-        name.starts_with("proxy-")
+    let lists = headers.get_all(header::CONNECTION).into_iter();
+    let options = lists.flat_map(|list| list.as_bytes().split(|&byte| byte == b','));
+    let listed = options
+        .map(<[u8]>::trim_ascii)
+        .filter(|option| !option.eq_ignore_ascii_case(b"keep-alive"))
+        .filter_map(|option| HeaderName::from_bytes(option).ok());
+    let stops = |name: &str| {
+        is_private(name)
+            || name.starts_with("dvgate-")
+            || name.starts_with("proxy-")
             || matches!(
                 name,
                 "connection" | "keep-alive" | "te" | "trailer" | "transfer-encoding" | "upgrade"
             )
-            || listed.any(|option| option.trim_ascii().eq_ignore_ascii_case(name.as_bytes()))
     };
-    let stops = |name: &str| is_private(name) || name.starts_with("dvgate-") || is_hop_by_hop(name);
-    let names = headers.keys().filter(|name| stops(name.as_str()));
-    for name in names.cloned().collect::<Vec<HeaderName>>() {
+    let names = headers.keys().filter(|name| stops(name.as_str())).cloned();
+    for name in names.chain(listed).collect::<Vec<_>>() {
         headers.remove(name);
     }
 }

@@ -2,14 +2,17 @@
 
 mod attempt;
 mod call;
+mod connection;
 mod credential;
 mod detach;
 mod dispatcher;
+mod download;
 mod exchange;
 mod failure;
 pub mod gzip;
 pub mod headers;
 mod keeper;
+mod lease;
 mod metrics;
 mod payload;
 mod pools;
@@ -88,12 +91,17 @@ impl Pool {
     }
 
     /// Sends the call, again if that is safe and useful, and returns the answer to relay.
-    pub async fn send(self: &Arc<Self>, call: Call) -> Result<Answer, Failure> {
+    pub fn send(
+        self: &Arc<Self>,
+        call: Call,
+    ) -> impl Future<Output = Result<Answer, Failure>> + use<> {
         let mut exchange = self.exchange(call);
-        loop {
-            let turn = exchange.turn().await?;
-            if let Step::Done(result) = exchange.send(turn).await {
-                return result;
+        async move {
+            loop {
+                let turn = exchange.turn().await?;
+                if let Step::Done(result) = exchange.send(turn).await {
+                    return result;
+                }
             }
         }
     }

@@ -2,15 +2,18 @@
 //!
 //! Connecting and sending are separate steps, so a failure always tells whether the request left.
 
+use std::collections::VecDeque;
+use std::pin::Pin;
 use std::sync::Arc;
+use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
 use axum::BoxError;
 use axum::body::Body;
+use bytes::Bytes;
 use http::{Request, Response, Uri};
+use http_body::{Frame, SizeHint};
 use hyper::body::Incoming;
-use hyper::client::conn::http1::{self, SendRequest};
-use hyper::rt::{Read, Write};
 use hyper_rustls::HttpsConnector;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::client::legacy::connect::proxy::Tunnel;
@@ -19,9 +22,9 @@ use parking_lot::Mutex;
 use rustls::ClientConfig;
 use tower::ServiceExt;
 
+use super::connection::{Connection, SendError};
+
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-/// Bounds what hyper buffers per connection, and so the size of an answer's head.
-const BUFFER: usize = 256 << 10;
 
 pub(super) struct Transport {
     origin: Uri,
@@ -29,21 +32,12 @@ pub(super) struct Transport {
     /// A connection idle for longer is dropped before the upstream can close it under a write.
     keep_idle: Duration,
     /// The most recently used last. Never longer than the peak of calls in flight.
-    idle: Mutex<Vec<(Instant, SendRequest<Body>)>>,
+    idle: Mutex<VecDeque<(Instant, Connection)>>,
 }
 
 enum Route {
     Direct(HttpsConnector<HttpConnector>),
     Proxied(HttpsConnector<Tunnel<HttpConnector>>),
-}
-
-/// How a request failed to get an answer.
-#[derive(Debug, thiserror::Error)]
-pub(super) enum SendError {
-    #[error("the connection closed before the request was sent")]
-    Unsent,
-    #[error(transparent)]
-    Lost(hyper::Error),
 }
 
 impl Transport {
@@ -74,67 +68,97 @@ impl Transport {
         }
     }
 
-    pub async fn connection(self: &Arc<Self>, now: Instant) -> Result<Connection, BoxError> {
-        let sender = match self.take_idle(now) {
-            Some(sender) => sender,
+    pub async fn line(self: &Arc<Self>) -> Result<Line, BoxError> {
+        let connection = match self.take_idle() {
+            Some(connection) => connection,
             // Boxed, to keep a TLS handshake's state out of every waiting call's future.
             None => Box::pin(tokio::time::timeout(CONNECT_TIMEOUT, self.connect()))
                 .await
                 .map_err(|_| "connecting timed out")??,
         };
-        Ok(Connection {
-            sender,
+        Ok(Line {
+            connection,
             transport: self.clone(),
         })
     }
 
-    fn take_idle(&self, now: Instant) -> Option<SendRequest<Body>> {
-        let mut idle = self.idle.lock();
-        std::iter::from_fn(|| idle.pop())
-            .find(|(since, sender)| now - *since < self.keep_idle && sender.is_ready())
-            .map(|(_, sender)| sender)
-    }
-
-    async fn connect(&self) -> Result<SendRequest<Body>, BoxError> {
-        let origin = self.origin.clone();
-        match &self.route {
-            Route::Direct(connector) => handshake(connector.clone().oneshot(origin).await?).await,
-            Route::Proxied(connector) => handshake(connector.clone().oneshot(origin).await?).await,
+    fn take_idle(&self) -> Option<Connection> {
+        let now = Instant::now();
+        loop {
+            let mut idle = self.idle.lock();
+            while idle
+                .pop_front_if(|(since, _)| now - *since > self.keep_idle)
+                .is_some()
+            {}
+            let (_, mut connection) = idle.pop_back()?;
+            drop(idle);
+            if connection.is_ready() {
+                return Some(connection);
+            }
         }
     }
+
+    async fn connect(&self) -> Result<Connection, BoxError> {
+        let origin = self.origin.clone();
+        let connection = match &self.route {
+            Route::Direct(tls) => Connection::over(tls.clone().oneshot(origin).await?).await,
+            Route::Proxied(tls) => Connection::over(tls.clone().oneshot(origin).await?).await,
+        };
+        Ok(connection?)
+    }
 }
 
-async fn handshake(
-    socket: impl Read + Write + Unpin + Send + 'static,
-) -> Result<SendRequest<Body>, BoxError> {
-    let (mut sender, driver) = http1::Builder::new()
-        .max_buf_size(BUFFER)
-        // Some legacy servers match header names by case.
-        .title_case_headers(true)
-        .handshake(socket)
-        .await?;
-    tokio::spawn(driver);
-    sender.ready().await?;
-    Ok(sender)
-}
-
-/// One connection, for one call. Dropping it closes it.
-pub(super) struct Connection {
-    sender: SendRequest<Body>,
+/// A connection on loan for one call.
+pub(super) struct Line {
+    connection: Connection,
     transport: Arc<Transport>,
 }
 
-impl Connection {
-    pub async fn send(&mut self, request: Request<Body>) -> Result<Response<Incoming>, SendError> {
-        let answer = self.sender.try_send_request(request).await;
-        answer.map_err(|mut error| match error.take_message() {
-            Some(_) => SendError::Unsent,
-            None => SendError::Lost(error.into_error()),
-        })
+impl Line {
+    /// The connection is kept for another call once the answer has been read to its end.
+    pub async fn send(mut self, request: Request<Body>) -> Result<Response<Body>, SendError> {
+        let answer = self.connection.send(request).await?;
+        Ok(answer.map(|incoming| {
+            if http_body::Body::is_end_stream(&incoming) {
+                self.hand_back();
+                return Body::empty();
+            }
+            let line = Some(self);
+            Body::new(Arriving { incoming, line })
+        }))
     }
 
-    /// Keeps the connection for another call, once the answer has been read to its end.
-    pub fn recycle(self, now: Instant) {
-        self.transport.idle.lock().push((now, self.sender));
+    fn hand_back(self) {
+        let idle = (Instant::now(), self.connection);
+        self.transport.idle.lock().push_back(idle);
+    }
+}
+
+struct Arriving {
+    incoming: Incoming,
+    line: Option<Line>,
+}
+
+impl http_body::Body for Arriving {
+    type Data = Bytes;
+    type Error = hyper::Error;
+
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
+        let Self { incoming, line } = self.get_mut();
+        let Some(Line { connection, .. }) = line else {
+            return Poll::Ready(None);
+        };
+        let frame = ready!(connection.drive(cx, |cx| Pin::new(&mut *incoming).poll_frame(cx)));
+        if let Some(line) = line.take_if(|_| frame.is_none()) {
+            line.hand_back();
+        }
+        Poll::Ready(frame)
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.incoming.size_hint()
     }
 }

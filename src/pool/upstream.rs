@@ -1,7 +1,7 @@
 //! Where a pool's calls go, and how each is addressed.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, SystemTime};
 
 use axum::body::{Body, to_bytes};
 use http::{HeaderValue, Method, Request, StatusCode, Uri, header};
@@ -14,6 +14,8 @@ use super::transport::Transport;
 use crate::config::{PoolConfig, PoolKind, is_loopback};
 use crate::dataverse::{Exclusion, Refusal};
 
+/// The host, the token, the length and the coding.
+const OWN_HEADERS: usize = 4;
 const WHO_AM_I: &str = "/api/data/v9.2/WhoAmI";
 const WHO_AM_I_TIMEOUT: Duration = Duration::from_secs(15);
 
@@ -69,7 +71,10 @@ impl Upstream {
         *request.method_mut() = call.method.clone();
         *request.uri_mut() = uri;
         let headers = request.headers_mut();
-        headers.clone_from(&call.headers);
+        headers.reserve(call.headers.len() + OWN_HEADERS);
+        for (name, value) in &call.headers {
+            headers.append(name, value.clone());
+        }
         // IIS answers 411 to an empty POST without a length.
         if !call.body.is_empty()
             || matches!(call.method, Method::POST | Method::PUT | Method::PATCH)
@@ -105,9 +110,9 @@ impl Upstream {
             let request = Request::get(format!("{}{WHO_AM_I}", self.config.url.path()))
                 .header(header::ACCEPT, "application/json");
             let request = self.sign(request.body(Body::empty()).ok()?, Some(token));
-            let mut connection = self.transport.connection(Instant::now()).await.ok()?;
-            let (head, body) = connection.send(request).await.ok()?.into_parts();
-            let body = to_bytes(Body::new(body), Refusal::BODY_LIMIT).await.ok()?;
+            let line = self.transport.line().await.ok()?;
+            let (head, body) = line.send(request).await.ok()?.into_parts();
+            let body = to_bytes(body, Refusal::BODY_LIMIT).await.ok()?;
             let now = SystemTime::now();
             match Refusal::classify(WHO_AM_I, head.status, &head.headers, &body, now) {
                 Some(Refusal::NotAUser(exclusion)) => Some(Rejection::User(exclusion)),

@@ -219,3 +219,44 @@ async fn only_a_batch_that_never_started_is_sent_again() {
         assert_eq!(upstream.seen().len(), sent);
     }
 }
+
+#[tokio::test]
+async fn a_429_inside_a_batch_that_is_answered_200_benches_its_user() {
+    let rig = Rig::start(logged(), Plan::users(1)).await;
+    rig.simulator.inject(Fault::ThrottleBatch {
+        after: 1,
+        retry_after: ms(600_000),
+    });
+    let request = batch(&rig, &["GET accounts HTTP/1.1\r\n\r\n"; 3]);
+    let answer = request
+        .header("Prefer", "odata.continue-on-error")
+        .send()
+        .await
+        .unwrap();
+    assert_eq!(answer.status(), 200);
+    assert!(answer.text().await.unwrap().contains("HTTP/1.1 429"));
+
+    assert_eq!(
+        code_of(&rig.get("accounts").send().await.unwrap()),
+        (429, "queue_timeout")
+    );
+    assert_eq!(rig.simulator.requests().len(), 1);
+    assert_eq!(rig.metric(&["dvgate_throttles_total"]).await, 1.0);
+}
+
+#[tokio::test]
+async fn a_connection_that_the_upstream_closed_while_idle_is_not_used_for_a_write() {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    let rig = Rig::start(Settings::default(), Plan::users(1).url(&url)).await;
+    for _ in 0..3 {
+        let write = tokio::spawn(rig.call(Method::POST, "accounts").send());
+        let mut socket = BufReader::new(listener.accept().await.unwrap().0);
+        while socket.read_line(&mut String::new()).await.unwrap() > 2 {}
+        socket
+            .write_all(b"HTTP/1.1 204 No Content\r\n\r\n")
+            .await
+            .unwrap();
+        assert_eq!(write.await.unwrap().unwrap().status(), 204);
+    }
+}

@@ -78,6 +78,14 @@ impl Links {
         }
     }
 
+    /// Whether [`Self::rewrite_query`] could find anything to do.
+    pub fn may_be_in_query(target: &str) -> bool {
+        let query = split_once(target.as_bytes(), b'?').unwrap_or_default().1;
+        query
+            .split(|&byte| byte == b'&')
+            .any(|pair| id_value(pair).is_some())
+    }
+
     /// Rewrites the link in a target's `$id=` parameter, and leaves every other byte alone.
     pub fn rewrite_query<'a>(&self, target: &'a str) -> Cow<'a, str> {
         let moved = self
@@ -114,7 +122,7 @@ impl Links {
         let mut end = path.len();
         query.split(|&byte| byte == b'&').find_map(|pair| {
             end += 1 + pair.len();
-            let value = after(pair, "$id=").or_else(|| after(pair, "%24id="))?;
+            let value = id_value(pair)?;
             let swap = self.swap(&Cow::from(percent_decode(value)), API)?;
             let (old, _) = value.split_at(encoded_len(value, swap.remove));
             let new = if old.contains(&b'%') {
@@ -164,6 +172,10 @@ impl Links {
             .iter()
             .filter_map(|base| Base::parse(base.trim_end_matches('/').as_bytes()))
     }
+}
+
+fn id_value(pair: &[u8]) -> Option<&[u8]> {
+    after(pair, "$id=").or_else(|| after(pair, "%24id="))
 }
 
 /// How many bytes of percent-encoded text stand for its first `decoded` bytes.
