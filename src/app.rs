@@ -14,9 +14,10 @@ use tracing::{error, info, warn};
 
 use crate::admin::{Admin, Reloads, Watched};
 use crate::config::{self, Config, ConfigError};
+use crate::front::tallies::Tallies;
 use crate::front::{Front, listener};
 use crate::jobs::Jobs;
-use crate::pool::Pools;
+use crate::pool::{Leases, Pools};
 use crate::store::{Location, OpenError, Store};
 
 #[derive(Debug, thiserror::Error)]
@@ -37,6 +38,8 @@ pub struct Gateway {
     pub admin_address: SocketAddr,
     config: ArcSwap<Config>,
     pools: Arc<Pools>,
+    leases: Leases,
+    tallies: Tallies,
     jobs: Jobs,
     front: Arc<Front>,
     reloads: Reloads,
@@ -57,6 +60,7 @@ impl Gateway {
         let mut registry = Registry::with_prefix("dvgate");
         let store = open_store(&config, address).await?;
         let pools = Arc::new(Pools::start(&config.pools, store.clone(), &mut registry));
+        let leases = Leases::start(pools.clone(), store.clone()).await;
         let jobs = Jobs::start(
             store.clone(),
             pools.clone(),
@@ -69,9 +73,11 @@ impl Gateway {
             jobs.clone(),
             &mut registry,
         ));
+        let tallies = Tallies::start(front.clone(), store.clone()).await;
         let reloads = Reloads::register(&mut registry);
         let watched = Watched {
             pools: pools.clone(),
+            leases: leases.clone(),
             jobs: jobs.clone(),
             front: front.clone(),
             reloads: reloads.clone(),
@@ -88,6 +94,8 @@ impl Gateway {
             admin_address,
             config: config.into(),
             pools,
+            leases,
+            tallies,
             jobs,
             front,
             reloads,
@@ -122,6 +130,7 @@ impl Gateway {
         info!("draining");
         self.draining.cancel();
         self.jobs.stop();
+        self.leases.wind_down();
         self.work.close();
         let finished = async {
             self.work.wait().await;
@@ -132,6 +141,7 @@ impl Gateway {
             Ok(()) => info!("drained"),
             Err(_) => warn!("`drain_timeout` has passed with calls unfinished"),
         }
+        tokio::join!(self.leases.give_back(), self.tallies.flush());
         self.jobs.store().close().await;
     }
 }

@@ -29,7 +29,7 @@ use self::history::History;
 pub use self::reloads::Reloads;
 use crate::front::Front;
 use crate::jobs::Jobs;
-use crate::pool::{PoolStatus, Pools};
+use crate::pool::{Leases, PoolStatus, Pools};
 
 /// Also ends a kept-alive connection that has gone quiet.
 const HEADER_TIMEOUT: Duration = Duration::from_secs(10);
@@ -38,6 +38,7 @@ const HEADER_TIMEOUT: Duration = Duration::from_secs(10);
 #[derive(Clone)]
 pub struct Watched {
     pub pools: Arc<Pools>,
+    pub leases: Leases,
     pub jobs: Jobs,
     pub front: Arc<Front>,
     pub reloads: Reloads,

@@ -11,7 +11,7 @@ use super::verdict::Verdict;
 use super::{Admin, Readiness};
 use crate::config::PoolKind;
 use crate::jobs;
-use crate::pool::{CredentialStatus, PoolStatus};
+use crate::pool::{CredentialStatus, PoolStatus, ReplicaStatus};
 use crate::schedule::{Constraint, Priority, Usage};
 
 #[derive(Serialize)]
@@ -24,6 +24,8 @@ pub struct Status {
     jobs: jobs::Snapshot,
     callers: Vec<Caller>,
     pools: Vec<Pool>,
+    /// Empty on SQLite.
+    replicas: Vec<ReplicaStatus>,
 }
 
 impl Status {
@@ -42,6 +44,7 @@ impl Status {
             jobs: watched.jobs.snapshot(),
             callers: admin.callers.lock().report(&watched.front, Instant::now()),
             pools: pools.collect(),
+            replicas: watched.leases.replicas(),
         }
     }
 }

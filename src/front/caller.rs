@@ -22,7 +22,7 @@ type Limiter =
 pub struct Caller {
     pub config: Arc<CallerConfig>,
     rate: Option<Arc<Limiter>>,
-    quota: Arc<Quota>,
+    pub(super) quota: Arc<Quota>,
 }
 
 /// What a call took from its caller's quota.

@@ -15,6 +15,7 @@ mod quota;
 mod record;
 mod site;
 mod socket;
+pub mod tallies;
 
 use std::sync::Arc;
 

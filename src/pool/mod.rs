@@ -20,6 +20,7 @@ mod problem;
 mod relay;
 mod replay;
 pub mod serial;
+mod shares;
 mod status;
 mod target;
 mod transport;
@@ -27,6 +28,8 @@ mod upstream;
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 
 use arc_swap::ArcSwap;
 
@@ -41,6 +44,8 @@ pub use self::pools::Pools;
 pub use self::problem::{Code, Problem};
 pub use self::relay::Answer;
 pub use self::replay::back_off;
+use self::shares::Keys;
+pub use self::shares::{Leases, ReplicaStatus, ShareStatus};
 pub use self::status::{CredentialState, CredentialStatus, PoolStatus, Tally};
 pub use self::target::{BadTarget, Target};
 use self::upstream::Upstream;
@@ -54,24 +59,29 @@ pub struct Pool {
     setup: ArcSwap<Setup>,
     metrics: PoolMetrics,
     store: Store,
+    /// This replica's part of an http pool's concurrency.
+    leased_slots: AtomicU32,
 }
 
 /// What a reload replaces. A call takes its token and its upstream from the same one.
 struct Setup {
     upstream: Arc<Upstream>,
     credentials: HashMap<CredentialId, Arc<Credential>>,
+    leases: Keys,
 }
 
 impl Pool {
     fn start(config: &Arc<PoolConfig>, metrics: &Metrics, store: &Store) -> Arc<Self> {
         let pool = Arc::new(Self {
-            dispatcher: Dispatcher::start(settings(config)),
+            dispatcher: Dispatcher::start(settings(config, u32::MAX)),
             setup: ArcSwap::from_pointee(Setup {
                 upstream: Upstream::new(config.clone()).into(),
                 credentials: HashMap::new(),
+                leases: Keys::default(),
             }),
             metrics: metrics.of_pool(&config.name),
             store: store.clone(),
+            leased_slots: u32::MAX.into(),
         });
         pool.configure(config);
         pool
@@ -111,6 +121,10 @@ impl Pool {
         Exchange::new(self.clone(), call)
     }
 
+    fn settings(&self) -> Settings {
+        settings(&self.config(), self.leased_slots.load(Relaxed))
+    }
+
     /// Applies new settings. Budgets, benches and waiting calls stay, as do tokens that still fit.
     fn configure(self: &Arc<Self>, config: &Arc<PoolConfig>) {
         let old = self.setup.load_full();
@@ -139,12 +153,17 @@ impl Pool {
             credential.retire();
             self.dispatcher.update(|s, _| s.remove(credential.id));
         }
-        self.setup.store(Arc::new(Setup {
-            upstream,
-            credentials,
-        }));
-        self.dispatcher
-            .update(|s, _| s.reconfigure(settings(config)));
+        let leased = credentials.values().filter(|_| self.store.is_shared());
+        let leases = Keys::of(config, leased.map(|c| (c.id, &*c.identity.account)));
+        self.dispatcher.update(|s, _| {
+            leases.succeed(&old.leases, s);
+            self.setup.store(Arc::new(Setup {
+                upstream,
+                credentials,
+                leases,
+            }));
+            s.reconfigure(self.settings());
+        });
         for credential in added {
             keeper::start(credential, Arc::downgrade(self));
         }
@@ -162,10 +181,11 @@ impl Drop for Pool {
     }
 }
 
-fn settings(config: &PoolConfig) -> Settings {
+fn settings(config: &PoolConfig, leased_slots: u32) -> Settings {
     let (max_in_flight, discipline) = match config.kind {
         PoolKind::Dataverse => (None, Discipline::EvenShares),
-        PoolKind::Http => (Some(config.concurrency), Discipline::Fifo),
+        PoolKind::Http if config.is_serial() => (Some(1), Discipline::Fifo),
+        PoolKind::Http => (Some(config.concurrency.min(leased_slots)), Discipline::Fifo),
     };
     Settings {
         limits: Limits {

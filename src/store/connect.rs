@@ -19,7 +19,10 @@ use sqlx::{
 use super::sql::{Db, Dialect, Link};
 
 /// In order. A migration that has been released is never edited.
-const MIGRATIONS: &[(&str, &str)] = &[("jobs", include_str!("migrations/0001_jobs.sql"))];
+const MIGRATIONS: &[(&str, &str)] = &[
+    ("jobs", include_str!("migrations/0001_jobs.sql")),
+    ("replicas", include_str!("migrations/0002_replicas.sql")),
+];
 
 const SQLITE_SESSION: &str = "
     PRAGMA journal_mode = WAL;

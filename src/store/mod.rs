@@ -12,7 +12,9 @@ mod connect;
 mod expiry;
 mod items;
 mod job;
+mod lease;
 mod progress;
+mod quota;
 mod replica;
 mod signal;
 mod slot;
@@ -31,7 +33,9 @@ pub use self::{
     connect::{Location, OpenError},
     items::{Answer, Item, ItemState},
     job::{Counts, Job, JobId, JobState, Kind, OnCrash, OnError},
+    lease::{Lease, Leases, Renewal},
     progress::{Step, Verdict},
+    quota::Tally,
     replica::{Replica, ReplicaId},
     signal::Topic,
     slot::SlotHolder,

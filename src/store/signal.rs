@@ -30,6 +30,10 @@ stored_as_text! {
         Cancelled = "cancelled",
         /// A serial pool's slot came free while a replica waited for it.
         Slot = "slot",
+        /// A replica wants more of a limit, has given some up, or was throttled.
+        Leases = "leases",
+        /// A caller has used more of its quota.
+        Quotas = "quotas",
     }
 }
 

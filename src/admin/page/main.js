@@ -3,7 +3,7 @@
 import { duration, el, meter, mishaps, number, patch, table } from "./elements.js";
 import { poolCard } from "./pool.js";
 
-/** @import { Caller, Status } from "./status.js" */
+/** @import { Caller, Replica, Status } from "./status.js" */
 
 const PAUSE_MS = 1000;
 const PATIENCE_MS = 5000;
@@ -29,6 +29,7 @@ function page(status, live) {
       el(live ? "main" : "main.stale", [
         ...status.pools.map(poolCard),
         el("div.pair", [callers(status.callers), jobs(status.jobs)]),
+        status.replicas.length > 0 && replicas(status.replicas, status.store_reachable),
       ]),
   ]);
 }
@@ -65,6 +66,30 @@ function jobs({ running, jobs }) {
   ]);
   const note = `${number(running)} running${running > jobs.length ? `, ${jobs.length} shown` : ""}`;
   return list("Jobs", note, ["Job", "Items done", "Failed", "Unknown"], rows, "No ticket or split is running.");
+}
+
+/**
+ * A row for each replica and pool.
+ * @param {Replica[]} replicas
+ * @param {boolean} current
+ */
+function replicas(replicas, current) {
+  /** @type {(shares: Replica["shares"], pool: string, limit: "slots" | "requests" | "execution") => number} */
+  const sum = (shares, pool, limit) => shares.reduce((total, share) => total + (share.pool === pool ? (share[limit] ?? 0) : 0), 0);
+  const all = replicas.flatMap((replica) => replica.shares);
+  const rows = replicas.flatMap(({ name, shares, this: self }) => {
+    const pools = shares.length > 0 ? [...new Set(shares.map((share) => share.pool))] : [""];
+    return pools.map((pool) => [
+      [name, el("p.quiet", [[pool, self && "this one"].filter(Boolean).join(" · ")])],
+      .../** @type {const} */ (["slots", "requests", "execution"]).map((limit) => {
+        const [held, whole] = [sum(shares, pool, limit), sum(all, pool, limit)];
+        const text = limit === "execution" ? `${number((100 * held) / whole)}%` : `${number(held)} of ${number(whole)}`;
+        return [whole > 0 ? meter(held / whole, text) : el("span.quiet", ["not divided"])];
+      }),
+    ]);
+  });
+  const note = current ? "the part of each limit that each holds" : "as last seen";
+  return list("Replicas", note, ["Replica", "Slots", "Requests", "Execution"], rows, "");
 }
 
 /**

@@ -9,6 +9,13 @@ export interface Status {
   jobs: { running: number; jobs: Job[] };
   callers: Caller[];
   pools: Pool[];
+  replicas: Replica[];
+}
+
+export interface Replica {
+  name: string;
+  this: boolean;
+  shares: { pool: string; credential: string; slots: number | null; requests: number | null; execution: number }[];
 }
 
 export interface Job {
