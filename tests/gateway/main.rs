@@ -15,6 +15,7 @@ mod links;
 mod policy;
 mod pooling;
 mod replay;
+mod replicas;
 mod send;
 mod setup;
 mod simulator;
