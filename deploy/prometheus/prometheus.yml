@@ -7,5 +7,6 @@ rule_files:
 
 scrape_configs:
   - job_name: dvgate
-    static_configs:
-      - targets: ["dvgate:9090"]
+    # Compose gives the name an address for each replica.
+    dns_sd_configs:
+      - { names: [dvgate], type: A, port: 9090 }

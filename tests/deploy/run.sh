@@ -15,7 +15,9 @@ trap 'rm -r "$scratch"' EXIT
 
 secret=a-secret-of-more-than-thirty-two-characters
 export APP1_SECRET=$secret APP2_SECRET=$secret CALLER_KEY=$secret GRAFANA_PASSWORD=$secret
+export POSTGRES_PASSWORD=$secret STORE=postgres://dvgate@postgres/dvgate
 mkdir "$scratch/secrets"
+echo "$STORE" >"$scratch/secrets/store"
 echo "$secret" | tee "$scratch"/secrets/{app1,app2,caller} >/dev/null
 
 check_config() {
@@ -29,10 +31,14 @@ echo "== Dockerfile"
 echo "== Compose"
 docker-compose --file deploy/compose/compose.yaml config --quiet
 check_config <deploy/compose/config/dvgate.toml
+docker-compose --file deploy/compose/replicas.yaml config --quiet
+check_config <deploy/compose/replicas/dvgate.toml
 
 echo "== Kubernetes"
-"$tools/bin/kubernetes-validate" --strict deploy/kubernetes/dvgate.yaml
-yq --raw-output 'select(.kind == "ConfigMap").data["dvgate.toml"]' deploy/kubernetes/dvgate.yaml | check_config
+for manifest in deploy/kubernetes/*.yaml; do
+  "$tools/bin/kubernetes-validate" --strict "$manifest"
+  yq --raw-output 'select(.kind == "ConfigMap").data["dvgate.toml"]' "$manifest" | check_config
+done
 
 echo "== systemd"
 sed "s|/usr/local/bin/dvgate|$dvgate|" deploy/systemd/dvgate.service >"$scratch/dvgate.service"
