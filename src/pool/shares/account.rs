@@ -97,7 +97,8 @@ impl Account {
             let ceiling = if may_grow { due } else { self.share[limit] };
             share[limit] = due.min(free).min(ceiling);
             let held = share[limit].max(used);
-            let unpublished = load.limits[limit] / 25 + self.wants[SLOTS].0;
+            let percent = if claim.busy { 4 } else { 1 };
+            let unpublished = load.limits[limit] * percent / 100 + self.wants[SLOTS].0;
             claim.stakes[limit] = Stake {
                 limit: load.limits[limit],
                 want,
