@@ -20,24 +20,42 @@ const WARY_FOR: f64 = 2.0;
 const EXPECTED_WHILE_WARY: f64 = 4.0;
 /// ...and otherwise as much again, up to this part of the allowance.
 const EXPECTED_AT_MOST: f64 = 0.4;
+/// The longest that a header which has never changed is believed.
+const TRIAL: Seconds = 1.0;
 /// A reading is stale after this part of the window.
 const FRESH_FOR: f64 = 0.05;
 
 #[derive(Debug)]
 pub(super) struct Allowance {
     header: Liveness,
+    trial: Trial,
+    /// Errs on the low side.
     estimate: f64,
+    /// An upper bound that is likely to be exact, and is used where it is above `estimate`.
+    likely: f64,
     remaining: f64,
     read_at: Seconds,
     fell_at: Seconds,
     decline: Trend<6>,
 }
 
+/// The first answers of a burst can all show the same figure, though the header works. So a header
+/// that has not changed yet is believed until a later call shows that it does not.
+#[derive(Clone, Copy, Debug)]
+enum Trial {
+    Unread,
+    ReadOnce { at: Seconds, at_most: f64 },
+    Believed { since: Seconds },
+    Failed,
+}
+
 impl Allowance {
     pub fn new() -> Self {
         Self {
             header: Liveness::default(),
+            trial: Trial::Unread,
             estimate: f64::INFINITY,
+            likely: 0.0,
             remaining: 0.0,
             read_at: ALREADY,
             fell_at: ALREADY,
@@ -46,10 +64,11 @@ impl Allowance {
     }
 
     /// Calls overlap, so we know only within bounds how many of ours the service had counted. The
-    /// estimate changes when a reading contradicts it, and then errs on the low side.
+    /// estimate changes when a  reading contradicts it.
     pub fn read(
         &mut self,
         now: Seconds,
+        departed: Seconds,
         window: Seconds,
         cap: f64,
         remaining: f64,
@@ -60,6 +79,10 @@ impl Allowance {
         self.remaining = remaining;
         self.read_at = now;
         let (low, high) = (remaining + ours.start(), remaining + ours.end());
+        self.likely = self.likely.min(high);
+        if !self.header.is_live() {
+            return self.try_out(now, departed, cap, low, high);
+        }
         let before = self.estimate.min(cap);
         if (low..=high).contains(&before) {
             return;
@@ -69,27 +92,49 @@ impl Allowance {
             self.decline.add(now, window, before - low.min(cap));
             if high < before {
                 self.fell_at = now;
+                self.likely = 0.0;
             }
         }
     }
 
+    fn try_out(&mut self, now: Seconds, departed: Seconds, cap: f64, low: f64, high: f64) {
+        self.trial = match self.trial {
+            Trial::Unread => {
+                self.estimate = if high < cap { low } else { f64::INFINITY };
+                Trial::ReadOnce {
+                    at: now,
+                    at_most: high,
+                }
+            }
+            // Two calls with one figure: it was taken when all of ours had arrived.
+            Trial::ReadOnce { at, at_most } if departed < at => {
+                self.likely = at_most.min(high);
+                Trial::Believed { since: at }
+            }
+            Trial::Believed { since } if departed < since => self.trial,
+            _ => Trial::Failed,
+        };
+    }
+
+    fn is_believed(&self, now: Seconds) -> bool {
+        self.header.is_live()
+            || matches!(self.trial, Trial::Believed { since } if now < since + TRIAL)
+    }
+
     /// The limit on our use, which is at most `cap`, and what to expect from others.
     pub fn limit(&self, now: Seconds, window: Seconds, cap: f64) -> (f64, Rivals) {
-        if !self.header.is_live() || self.estimate >= cap {
+        let estimate = self.estimate.max(self.likely);
+        if !self.is_believed(now) || estimate >= cap {
             return (cap, Rivals::default());
         }
-        let theirs = if cap.is_finite() {
-            cap - self.estimate
-        } else {
-            0.0
-        };
+        let theirs = if cap.is_finite() { cap - estimate } else { 0.0 };
         let wary = now - self.fell_at < WARY_FOR * window;
         let margin = if wary {
-            (CAUTION * theirs.sqrt()).min(self.estimate / 4.0)
+            (CAUTION * theirs.sqrt()).min(estimate / 4.0)
         } else {
             0.0
         };
-        let limit = (self.estimate - margin.floor()).max(1.0);
+        let limit = (estimate - margin.floor()).max(1.0);
         let decline = self.decline.rate(now, window);
         let rate = decline.clamp(0.0, 0.9 * limit / window);
         // The others may have got the user locked out, so one call goes ahead to look.

@@ -47,35 +47,56 @@ impl Meter {
         used: Seconds,
         remaining: Seconds,
     ) {
-        self.header.see(remaining);
-        self.fullest = self.fullest.max(remaining);
         // The header stops at zero, and does not say by how much the budget is overdrawn.
-        if remaining <= 0.0
-            && let Some(estimate) = &mut self.estimate
-        {
-            estimate.allowance = estimate.allowance.min(used);
-            estimate.left = 0.0;
-            return;
+        if remaining <= 0.0 {
+            return self.read_bound(window, share, used, remaining);
         }
+        self.see(remaining);
         self.readings.add(now, window, 1.0);
         self.used.add(now, window, used);
         self.remaining.add(now, window, remaining);
-        let readings = self.readings.rate(now, window);
-        let used = (self.used.rate(now, window) / readings).max(1e-6);
-        let remaining = self.remaining.rate(now, window) / readings;
+        let average = |sum: Trend<16>| sum.rate(now, window) / self.readings.rate(now, window);
+        let estimate = self.interpret(window, share, average(self.used), average(self.remaining));
+        self.estimate = self.header.is_live().then_some(estimate);
+    }
 
-        // All that is missing from the budget is put down to us. If others spent some of it, the
-        // charge comes out too high, which leaves them their part of the rest. The documented budget
-        // is only a guess, so it may not imply a charge above the latency.
+    /// Takes a reading when the service counts at most `used`. It can only lower the allowance.
+    pub fn read_bound(&mut self, window: Seconds, share: f64, used: Seconds, remaining: Seconds) {
+        self.see(remaining);
+        let bound = self.interpret(window, share, used, remaining);
+        if self.header.is_live()
+            && self
+                .estimate
+                .is_none_or(|it| bound.allowance < it.allowance)
+        {
+            self.estimate = Some(bound);
+        }
+    }
+
+    fn see(&mut self, remaining: Seconds) {
+        self.header.see(remaining);
+        self.fullest = self.fullest.max(remaining);
+    }
+
+    /// Puts all that is missing from the budget down to us. If others spent some of it, the charge
+    /// comes out too high, which leaves them their part of the rest. The documented budget is only a
+    /// guess, so it may not imply a charge above the latency.
+    fn interpret(
+        &self,
+        window: Seconds,
+        share: f64,
+        used: Seconds,
+        remaining: Seconds,
+    ) -> Estimate {
+        let used = used.max(1e-6);
         let budget = self.fullest.max(USUAL_BUDGET * window);
         let seen = ((self.fullest - remaining) / used).min(MAX_CHARGE);
         let presumed = ((budget - remaining) / used).min(1.0 / share);
         let charge = seen.max(presumed).max(1e-6);
-        let estimate = Estimate {
+        Estimate {
             charge,
             allowance: used + remaining / charge,
             left: remaining / budget,
-        };
-        self.estimate = self.header.is_live().then_some(estimate);
+        }
     }
 }

@@ -206,18 +206,14 @@ impl Credential {
             return self.learn(now, departure, throttle.exceeded);
         }
         self.execution.record(now, priority, departure);
+        let unanswered = self.unanswered.iter().sum();
         if let Some(remaining) = feedback.remaining_requests {
-            self.requests.read(
-                now,
-                self.share.requests,
-                remaining,
-                departure,
-                self.unanswered.iter().sum(),
-            );
+            self.requests
+                .read(now, self.share.requests, remaining, departure, unanswered);
         }
         if let Some(remaining) = feedback.remaining_execution {
             self.execution
-                .read(now, self.share.execution, remaining, departure);
+                .read(now, self.share.execution, remaining, unanswered);
         }
         None
     }

@@ -19,7 +19,7 @@ const AFTER_THROTTLE: f64 = 0.95;
 const BLAMELESS: f64 = 0.25;
 /// The header saw a 429 coming if it showed less than this part of the budget.
 const NEARLY_SPENT: f64 = 0.25;
-/// A header is not read while more than this part of our use is about to leave the window.
+/// A header is only an upper bound while more than this part of our use is about to leave the window.
 const DOUBTFUL: f64 = 0.15;
 /// Latency is averaged over about this many calls.
 const SAMPLES: u32 = 64;
@@ -117,21 +117,29 @@ impl Execution {
 
     pub fn record(&mut self, now: Seconds, priority: Priority, departure: &Departure) {
         let latency = (now - departure.at).max(0.0);
-        self.budget.log.add(now, priority, latency);
+        self.budget.log.add(departure.at, now, priority, latency);
         self.latency[priority].add(latency);
     }
 
-    /// Takes the header of a call that has been recorded.
-    pub fn read(&mut self, now: Seconds, share: f64, remaining: Duration, departure: &Departure) {
+    /// Takes the header of a call that has been recorded, while `unanswered` others have not.
+    pub fn read(&mut self, now: Seconds, share: f64, remaining: Duration, unanswered: u32) {
         let log = &self.budget.log;
         // The service may date a charge from the call's start, and so forget it before we do.
-        let lateness = departure.usual_latency.min(log.window() / 10.0) + 2.0 * log.bucket_width();
-        if log.freed_by(now + lateness) <= DOUBTFUL * log.held() {
+
+        if log.doubtful(now) <= DOUBTFUL * log.held() {
             self.meter.read(
                 now,
                 log.window(),
                 share,
                 log.held(),
+                remaining.as_secs_f64(),
+            );
+        } else {
+            let running = f64::from(unanswered) * now - self.started.iter().sum::<f64>();
+            self.meter.read_bound(
+                log.window(),
+                share,
+                log.held() + running,
                 remaining.as_secs_f64(),
             );
         }

@@ -8,6 +8,8 @@ use super::snapshot::Expiries;
 
 /// Spending within this fraction of the window is kept as one entry, under its latest date.
 const BUCKETS: f64 = 256.0;
+/// The part of the window that is searched for doubtful spending.
+const OLDEST: f64 = 0.125;
 
 #[derive(Debug)]
 pub(super) struct Log {
@@ -23,6 +25,8 @@ pub(super) struct Log {
 struct Entry {
     bucket: i64,
     date: Seconds,
+    /// The earliest date that the service can have given to any of it.
+    earliest: Seconds,
     amounts: [f64; 2],
 }
 
@@ -49,10 +53,6 @@ impl Log {
         self.window
     }
 
-    pub fn bucket_width(&self) -> Seconds {
-        self.window / BUCKETS
-    }
-
     /// Forgets what is no longer within `window` of `now`.
     pub fn slide(&mut self, now: Seconds, window: Seconds) {
         self.window = window;
@@ -70,14 +70,16 @@ impl Log {
         }
     }
 
-    pub fn add(&mut self, date: Seconds, priority: Priority, amount: f64) {
+    /// Enters an amount that the service dates somewhere from `earliest` to `date`.
+    pub fn add(&mut self, earliest: Seconds, date: Seconds, priority: Priority, amount: f64) {
         self.held[priority] += amount;
-        let bucket = (date / self.bucket_width()) as i64;
+        let bucket = (date * BUCKETS / self.window) as i64;
         let earlier = self.entries.iter().rposition(|entry| entry.date <= date);
         let next = earlier.map_or(0, |index| index + 1);
         let mut neighbours = self.entries.range_mut(earlier.unwrap_or(0)..).take(2);
         if let Some(entry) = neighbours.find(|entry| entry.bucket == bucket) {
             entry.date = entry.date.max(date);
+            entry.earliest = entry.earliest.min(earliest);
             entry.amounts[priority] += amount;
         } else {
             let mut amounts = [0.0; 2];
@@ -87,6 +89,7 @@ impl Log {
                 Entry {
                     bucket,
                     date,
+                    earliest,
                     amounts,
                 },
             );
@@ -128,6 +131,19 @@ impl Log {
             }
         }
         parts
+    }
+
+    /// How much of our oldest spending the service may have forgotten already.
+    pub fn doubtful(&self, now: Seconds) -> f64 {
+        let start = now - self.window;
+        let oldest = self
+            .entries
+            .iter()
+            .take_while(|entry| entry.date <= start + OLDEST * self.window);
+        oldest
+            .filter(|entry| entry.earliest <= start)
+            .flat_map(|entry| entry.amounts)
+            .sum()
     }
 
     pub fn freed_by(&self, moment: Seconds) -> f64 {

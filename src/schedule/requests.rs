@@ -82,14 +82,14 @@ impl Requests {
         let at_service = (now - departure.at).min(departure.usual_latency) - self.transit();
         self.budget
             .log
-            .add(now - at_service.max(0.0), priority, 1.0);
+            .add(departure.at, now - at_service.max(0.0), priority, 1.0);
     }
 
     /// Enters a request that is about to be sent and whose answer will not be reported.
     pub fn record_unseen(&mut self, now: Seconds) {
         self.budget
             .log
-            .add(now + self.transit(), Priority::Bulk, 1.0);
+            .add(now, now + self.transit(), Priority::Bulk, 1.0);
     }
 
     /// Takes the header of a call that has been recorded, while `unanswered` others have not.
@@ -103,13 +103,12 @@ impl Requests {
     ) {
         let log = &self.budget.log;
         let expired = log.expired_since(departure.requests);
-        // Our dates are late, so the service may have forgotten our oldest calls already.
-        let lateness = 2.0 * (now - departure.at).max(departure.usual_latency) + log.bucket_width();
-        let doubtful = log.freed_by(now + lateness.min(log.window() / 8.0));
-        let at_least = (departure.requests.held - expired - doubtful).max(0.0) + 1.0;
+
+        let at_least = (departure.requests.held - expired - log.doubtful(now)).max(0.0) + 1.0;
         let at_most = log.held() + expired + f64::from(unanswered);
         self.allowance.read(
             now,
+            departure.at,
             log.window(),
             self.own_cap(share),
             remaining as f64,

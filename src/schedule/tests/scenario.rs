@@ -17,6 +17,8 @@ pub struct Scenario {
     pub windows: f64,
     /// The most that the way to the service, or back, can take.
     pub jitter: f64,
+    /// More of it at the start, which fades within a second.
+    pub cold_start: f64,
 }
 
 impl Scenario {
@@ -48,6 +50,7 @@ impl Scenario {
             loads: Vec::new(),
             windows: 3.0,
             jitter: 0.002,
+            cold_start: 0.0,
         }
     }
 

@@ -38,8 +38,7 @@ pub struct Counters {
 }
 
 impl Counters {
-    /// On success, the requests that are left.
-    pub fn admit(&mut self, now: f64, rules: &Rules, work: f64) -> Result<u64, Throttle> {
+    pub fn admit(&mut self, now: f64, rules: &Rules, work: f64) -> Result<(), Throttle> {
         self.forget(now, rules);
         self.lock = self
             .lock
@@ -56,17 +55,20 @@ impl Counters {
         if rules.charge_up_front {
             self.charge(now, work * rules.charge);
         }
-        Ok(rules.requests - self.arrivals.len() as u64)
+        Ok(())
     }
 
-    pub fn finish(&mut self, now: f64, rules: &Rules, work: f64, requests_left: u64) -> Feedback {
+    pub fn finish(&mut self, now: f64, rules: &Rules, work: f64) -> Feedback {
         self.forget(now, rules);
         self.running -= 1;
         if !rules.charge_up_front {
             self.charge(now, work * rules.charge);
         }
         let (requests, time) = match rules.headers {
-            Headers::True => (requests_left, (rules.execution - self.charged).max(0.0)),
+            Headers::True => (
+                rules.requests - self.arrivals.len() as u64,
+                (rules.execution - self.charged).max(0.0),
+            ),
             Headers::Constant => (42, 1.0),
             Headers::Absent => return Feedback::default(),
         };

@@ -149,7 +149,8 @@ fn heavy_calls_fill_the_execution_budget() {
 fn heavy_calls_of_other_shapes_fill_the_execution_budget() {
     assert_fills_execution_budget(heavy(users(1, Scenario::scaled())));
     assert_fills_execution_budget(heavy(users(20, Scenario::scaled())));
-    let changes: [fn(&mut Scenario); 6] = [
+    let changes: [fn(&mut Scenario); 7] = [
+        |it| it.cold_start = 0.15,
         |it| it.rules.charge = 1.0,
         |it| it.rules.charge = 0.2,
         |it| it.rules.charge_up_front = true,

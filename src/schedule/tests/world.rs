@@ -37,7 +37,7 @@ enum Event {
     Generate(usize),
     Retry(usize),
     Arrive(Trip),
-    Finish(Trip, u64),
+    Finish(Trip),
     Answer(Trip, Feedback),
     Wake(usize),
 }
@@ -111,7 +111,8 @@ impl World<'_> {
     }
 
     fn travel(&mut self, event: Event) {
-        let delay = self.scenario.jitter * (0.1 + 0.9 * self.random.f64());
+        let cold = self.scenario.cold_start * (1.0 - self.now).max(0.0);
+        let delay = (self.scenario.jitter + cold) * (0.1 + 0.9 * self.random.f64());
         self.after(delay, event);
     }
 
@@ -127,11 +128,11 @@ impl World<'_> {
             Event::Arrive(mut trip) => {
                 let counters = &mut self.counters[trip.user][trip.server];
                 match counters.admit(self.now, rules, trip.call.work) {
-                    Ok(left) => {
+                    Ok(()) => {
                         self.outcome.peaks[trip.user] =
                             self.outcome.peaks[trip.user].max(counters.running);
                         trip.admitted = self.now;
-                        self.after(trip.call.work, Event::Finish(trip, left));
+                        self.after(trip.call.work, Event::Finish(trip));
                     }
                     Err(throttle) => self.travel(Event::Answer(
                         trip,
@@ -142,13 +143,9 @@ impl World<'_> {
                     )),
                 }
             }
-            Event::Finish(trip, left) => {
-                let feedback = self.counters[trip.user][trip.server].finish(
-                    self.now,
-                    rules,
-                    trip.call.work,
-                    left,
-                );
+            Event::Finish(trip) => {
+                let feedback =
+                    self.counters[trip.user][trip.server].finish(self.now, rules, trip.call.work);
                 self.travel(Event::Answer(trip, feedback));
             }
             Event::Answer(trip, feedback) => self.answer(trip, feedback),
