@@ -49,7 +49,7 @@ impl Meter {
     ) {
         // The header stops at zero, and does not say by how much the budget is overdrawn.
         if remaining <= 0.0 {
-            return self.read_bound(window, share, used, remaining);
+            return self.read_bound(window, share, used, 0.0, remaining);
         }
         self.see(remaining);
         self.readings.add(now, window, 1.0);
@@ -60,9 +60,18 @@ impl Meter {
         self.estimate = self.header.is_live().then_some(estimate);
     }
 
-    /// Takes a reading when the service counts at most `used`. It can only lower the allowance.
-    pub fn read_bound(&mut self, window: Seconds, share: f64, used: Seconds, remaining: Seconds) {
+    /// Takes a reading when the service may have forgotten some of `used`. It can only lower the allowance.
+    pub fn read_bound(
+        &mut self,
+        window: Seconds,
+        share: f64,
+        used: Seconds,
+        running: Seconds,
+        remaining: Seconds,
+    ) {
         self.see(remaining);
+        // The service may have charged `running` too. The less is left, the less we count on that.
+        let used = used + running * remaining / self.budget(window);
         let bound = self.interpret(window, share, used, remaining);
         if self.header.is_live()
             && self
@@ -71,6 +80,10 @@ impl Meter {
         {
             self.estimate = Some(bound);
         }
+    }
+
+    fn budget(&self, window: Seconds) -> Seconds {
+        self.fullest.max(USUAL_BUDGET * window)
     }
 
     fn see(&mut self, remaining: Seconds) {
@@ -89,7 +102,7 @@ impl Meter {
         remaining: Seconds,
     ) -> Estimate {
         let used = used.max(1e-6);
-        let budget = self.fullest.max(USUAL_BUDGET * window);
+        let budget = self.budget(window);
         let seen = ((self.fullest - remaining) / used).min(MAX_CHARGE);
         let presumed = ((budget - remaining) / used).min(1.0 / share);
         let charge = seen.max(presumed).max(1e-6);

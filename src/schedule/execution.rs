@@ -139,7 +139,8 @@ impl Execution {
             self.meter.read_bound(
                 log.window(),
                 share,
-                log.held() + running,
+                log.held(),
+                running,
                 remaining.as_secs_f64(),
             );
         }
