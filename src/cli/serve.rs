@@ -10,6 +10,7 @@ use tokio::task::spawn_blocking;
 use crate::app::Gateway;
 use crate::config::{Config, Sources};
 
+const SIGXFSZ: i32 = 25;
 const WATCH_EVERY: Duration = Duration::from_millis(500);
 /// An editor saves in several steps, and a certificate and its key are two files.
 const SETTLE: Duration = Duration::from_millis(200);
@@ -27,6 +28,8 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
     let hangups = signal(SignalKind::hangup())?;
+    // Handled, a file at its size limit is a write error like a full disk.
+    let _ = signal(SignalKind::from_raw(SIGXFSZ))?;
 
     let config = Config::load(&args.config)?;
     let sources = config.sources.clone();

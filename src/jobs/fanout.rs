@@ -9,7 +9,7 @@ use tokio::task::JoinSet;
 use super::flight::{Fate, Flight, Landing, Route};
 use super::listing::Listing;
 use super::packing::Packing;
-use super::plan::{Order, Plan};
+use super::plan::{ITEM_OVERHEAD, Order, Plan};
 use super::reply::Reply;
 use super::request::Request;
 use super::run::Run;
@@ -21,10 +21,10 @@ use crate::pool::{Pool, Target};
 use crate::store::{Body, Item, ItemState, OnError, Step};
 
 const READ_AHEAD_BYTES: usize = 4 << 20;
-const IN_FLIGHT_BYTES: usize = 24 << 20;
+const IN_FLIGHT_BYTES: usize = 16 << 20;
 /// So few of a split's calls wait in the pool's queue that a later job is never far behind, and each
 /// is packed with fresh measurements.
-const MOST_WAITING: usize = 4;
+const MOST_WAITING: usize = 8;
 /// A longer wait for a turn, with slots free, shows that a budget binds.
 const HELD_BACK: Duration = Duration::from_millis(10);
 const UNSENT_A_STEP: usize = 512;
@@ -47,7 +47,10 @@ pub async fn run(run: &Arc<Run>, request: Request, input: Body) -> Option<()> {
         .pace
         .parallelism
         .map_or(pool.capacity(), |n| n.get() as usize);
-    let spread = (run.job.counts().pending as usize).div_ceil(parallelism.max(1));
+    let counts = run.job.counts();
+    let item_bytes = ITEM_OVERHEAD + (input.size() / counts.total.max(1).unsigned_abs()) as usize;
+    let at_once = (counts.pending as usize).min(IN_FLIGHT_BYTES / item_bytes);
+    let spread = at_once.div_ceil(parallelism.clamp(1, pool.capacity().max(1)));
     let first = if shape.bulk { FIRST_BULK } else { FIRST_BATCH };
     let (turn_taken, turns) = mpsc::channel(MOST_WAITING);
     let mut fanout = Fanout {

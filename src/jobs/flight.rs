@@ -70,14 +70,13 @@ impl Flight {
         let indexes = pieces.iter().map(|piece| piece.index).collect();
 
         let (mut since, mut turn_taken) = (Instant::now(), Some(turn_taken));
-        let mut stop_waiting = |since: &mut Instant| {
-            let waited = std::mem::replace(since, Instant::now()).elapsed();
-            // The channel has room for every flight that waits.
-            turn_taken.take().map(|channel| channel.try_send(waited));
+        // The channel has room for every flight that waits.
+        let mut stop_waiting = |waited| turn_taken.take().map(|it| it.try_send(waited));
+        let on_turn = |waited| {
+            since = Instant::now();
+            stop_waiting(waited);
         };
-        let delivery = run
-            .deliver(&pool, call, indexes, || stop_waiting(&mut since))
-            .await;
+        let delivery = run.deliver(&pool, call, indexes, on_turn).await;
         let judge = Judge::new(route.request.repeat, &config);
         let (outcomes, step): (_, fn(_) -> _) = match delivery {
             Delivery::Sent(result) => (
@@ -124,7 +123,7 @@ impl Flight {
         if !pause.is_zero() {
             run.pause(pause).await;
         }
-        stop_waiting(&mut Instant::now());
+        stop_waiting(Duration::ZERO);
         Landing {
             pieces: fates,
             bytes,

@@ -13,6 +13,9 @@ use crate::pool::Target;
 /// The most that one upstream call carries, unless a single item is larger.
 const PACK_BYTES: usize = 2 << 20;
 
+/// About what an item takes in memory beside its own bytes: its place here, its part and its answer.
+pub const ITEM_OVERHEAD: usize = 1024;
+
 /// A hash of the URL or key that names a record.
 pub type Record = u64;
 
@@ -29,7 +32,7 @@ pub struct Piece {
 
 impl Piece {
     pub fn bytes(&self) -> usize {
-        size_of::<Self>() + self.target.as_str().len() + self.body.len()
+        ITEM_OVERHEAD + self.target.as_str().len() + self.body.len()
     }
 }
 

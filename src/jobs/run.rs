@@ -87,13 +87,13 @@ impl Run {
         }
     }
 
-    /// Takes the call through the pool. `on_turn` hears when it no longer waits.
+    /// Takes the call through the pool. `on_turn` hears how long it was queued.
     pub async fn deliver(
         &self,
         pool: &Arc<Pool>,
         call: Call,
         indexes: Arc<[u32]>,
-        mut on_turn: impl FnMut(),
+        mut on_turn: impl FnMut(Duration),
     ) -> Delivery {
         let mut exchange = pool.exchange(call);
         loop {
@@ -105,7 +105,7 @@ impl Run {
                 Some(Err(failure)) => return Delivery::Unsent(failure),
                 _ => return Delivery::Stopped,
             };
-            on_turn();
+            on_turn(exchange.last_wait());
             match self.mark(turn, &indexes).await {
                 Ok(Some(turn)) => {
                     if let pool::Step::Done(result) = exchange.send(turn).await {

@@ -60,10 +60,8 @@ pub async fn attend(run: &Run, pool: &Arc<Pool>, call: Call, caller: oneshot::Se
         Some((Outcome::Ended(state, reply), step)) => (reply, Some((state, step))),
         // Nothing was executed that may not run again, so the key is freed.
         Some((Outcome::Later(_, reply), _)) => (reply, None),
-        _ => {
-            let problem = Code::Conflict.because("the call was cancelled before it was sent");
-            (Reply::of(problem).await, None)
-        }
+        // Cancelled or taken over: the caller follows the job as a repeat would.
+        _ => return,
     };
     let mut keep = std::pin::pin!(async {
         let step = match step {
@@ -85,7 +83,7 @@ type Settle = fn(Arc<[Item]>) -> Step;
 
 async fn attempt(run: &Run, pool: &Arc<Pool>, call: Call) -> Option<(Outcome, Settle)> {
     let judge = Judge::new(call.repeat, &pool.config());
-    match run.deliver(pool, call, [0].into(), || ()).await {
+    match run.deliver(pool, call, [0].into(), drop).await {
         Delivery::Sent(result) => Some((judge.call(result).await, Step::Sent)),
         Delivery::Unsent(failure) => Some((judge.call(Err(failure)).await, Step::Unsent)),
         Delivery::Stopped => None,

@@ -214,10 +214,9 @@ impl Jobs {
             .and_then(Result::ok)
             .ok_or_else(in_doubt)??
         {
-            Submitted::New(_) => answer
+            Submitted::New(job) => Ok(answer
                 .await
-                .map(Submitted::Answered)
-                .map_err(|_| in_doubt()),
+                .map_or(Submitted::New(job), Submitted::Answered)),
             repeat => Ok(repeat),
         }
     }

@@ -39,6 +39,7 @@ pub struct Exchange {
     not_before: Option<Instant>,
     history: History,
     upstream_time: Duration,
+    last_wait: Duration,
 }
 
 /// A slot, a token and an open connection. Dropping it gives them back unused.
@@ -64,6 +65,7 @@ impl Exchange {
             not_before: None,
             history: History::default(),
             upstream_time: Duration::ZERO,
+            last_wait: Duration::ZERO,
             call: call.into(),
             pool,
         }
@@ -107,7 +109,8 @@ impl Exchange {
             };
             let granted = self.pool.dispatcher.acquire(request).await;
             let now = Instant::now();
-            self.pool.metrics.waited(self.call.priority, now - queued);
+            self.last_wait = now - queued;
+            self.pool.metrics.waited(self.call.priority, self.last_wait);
             let permit = granted?;
             self.place = Some(permit.place);
 
@@ -148,6 +151,11 @@ impl Exchange {
             };
             Box::pin(tokio::time::sleep(self.history.pause(reason))).await;
         }
+    }
+
+    /// How long the scheduler kept the latest turn waiting.
+    pub fn last_wait(&self) -> Duration {
+        self.last_wait
     }
 
     /// Sends the call once. If the future is dropped, the attempt still runs to its end and keeps

@@ -133,9 +133,18 @@ impl Writer {
                 Ok(0) => return,
                 Ok(_) => self.commit_group(&mut group).await,
                 // Nobody can take over from the holder of a SQLite file's lock.
-                Err(_) if self.connector.dialect == Dialect::Sqlite && self.in_contact() => {}
+                Err(_) if self.connector.dialect == Dialect::Sqlite && self.in_contact() => {
+                    self.rewind_log().await
+                }
                 Err(_) => drop(self.heartbeat().await),
             }
+        }
+    }
+
+    /// Lets SQLite reuse its log from the start, which under load it does only at a large size.
+    async fn rewind_log(&mut self) {
+        if let Some(db) = &self.connection {
+            let _ = db.sql("PRAGMA wal_checkpoint(PASSIVE)").run().await;
         }
     }
 

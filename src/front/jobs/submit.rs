@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::response::Response;
+use http::header::ACCEPT_ENCODING;
 use http::{HeaderValue, StatusCode};
 
 use super::JobOptions;
@@ -11,7 +12,7 @@ use super::view::View;
 use crate::front::caller::Caller;
 use crate::jobs::{Jobs, Submitted};
 use crate::pool::{Call, Code, Pool, Problem};
-use crate::store::{Job, JobState};
+use crate::store::Job;
 
 const FIRST_LOOK: Duration = Duration::from_millis(5);
 const LONGEST_LOOK: Duration = Duration::from_millis(250);
@@ -27,7 +28,9 @@ pub struct Submission<'a> {
 }
 
 impl Submission<'_> {
-    pub async fn answer(self, call: Call) -> Result<Response, Problem> {
+    pub async fn answer(self, mut call: Call) -> Result<Response, Problem> {
+        // The answer is kept for readers who may not take this caller's codings.
+        call.headers.remove(ACCEPT_ENCODING);
         loop {
             let job = match self.submit(&call).await? {
                 Submitted::Answered(answer) => return Ok(answer),
@@ -77,16 +80,13 @@ impl Submission<'_> {
         submitted
     }
 
-    /// Waits for a job that any replica may be running. Nothing if it ended without keeping its key.
+    /// Waits for a job that any replica may be running. Nothing if it was discarded, which freed its key.
     async fn end_of(&self, mut job: Job) -> Result<Option<Job>, Problem> {
         let mut pause = FIRST_LOOK;
         while !job.is_finished() {
             tokio::time::sleep(pause).await;
             pause = LONGEST_LOOK.min(pause * 2);
             match self.jobs.store().job(job.id).await {
-                Ok(Some(now)) if now.is_finished() && now.state() == JobState::Cancelled => {
-                    return Ok(None);
-                }
                 Ok(Some(now)) => job = now,
                 Ok(None) => return Ok(None),
                 Err(error) => return Err(self.jobs.refused(error)),

@@ -1,5 +1,6 @@
 //! Tickets, keys, splits and serial pools, on whichever database the tests run with.
 
+mod commits;
 mod crashes;
 mod keys;
 mod packing;
@@ -56,11 +57,12 @@ struct Ticket {
 }
 
 impl Ticket {
-    fn of(response: &Response, document: &Value) -> Self {
-        Self {
-            id: document["id"].as_str().unwrap().into(),
-            location: header(response, "location").into(),
-        }
+    async fn read(response: Response) -> reqwest::Result<Self> {
+        let (status, location) = (response.status(), header(&response, "location").into());
+        let document: Value = response.json().await?;
+        assert_eq!(status, 202, "{document}");
+        let id = document["id"].as_str().unwrap().into();
+        Ok(Self { id, location })
     }
 
     fn path(&self, below: &str) -> String {
@@ -115,16 +117,7 @@ impl Ticket {
 }
 
 async fn try_submit(request: RequestBuilder) -> reqwest::Result<Ticket> {
-    let mut response = request.header("Dvgate-Async", "true").send().await?;
-    let mut body = Vec::new();
-    while let Some(chunk) = response.chunk().await? {
-        body.extend(chunk);
-    }
-    assert_eq!(response.status(), 202, "{}", String::from_utf8_lossy(&body));
-    Ok(Ticket::of(
-        &response,
-        &serde_json::from_slice(&body).unwrap(),
-    ))
+    Ticket::read(request.header("Dvgate-Async", "true").send().await?).await
 }
 
 async fn submit(request: RequestBuilder) -> Ticket {

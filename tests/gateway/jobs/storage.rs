@@ -111,7 +111,7 @@ async fn a_full_disk_refuses_new_jobs_loses_none_and_leaves_direct_calls_working
     let mut limited = Command::new("sh");
     limited.args([
         "-c",
-        "trap '' XFSZ; ulimit -f 4000; exec \"$0\" serve",
+        "ulimit -f 4000; exec \"$0\" serve",
         env!("CARGO_BIN_EXE_dvgate"),
     ]);
     let mut full = Process::spawn(limited.current_dir(&folder).env("RUST_LOG", "info")).await;
