@@ -52,11 +52,18 @@ pub(super) fn parameter_names(target: &[u8]) -> impl Iterator<Item = Cow<'_, [u8
     let queries = split_once(target, b'?').into_iter();
     queries
         .flat_map(|(_, query)| query.split(|&byte| byte == b'&'))
-        .map(|pair| percent_decode(split_once(pair, b'=').map_or(pair, |(name, _)| name)).into())
+        .map(|pair| decoded(split_once(pair, b'=').map_or(pair, |(name, _)| name)))
 }
 
 pub(super) fn decoded_path(target: &[u8]) -> Cow<'_, [u8]> {
-    percent_decode(path(target)).into()
+    decoded(path(target))
+}
+
+fn decoded(text: &[u8]) -> Cow<'_, [u8]> {
+    match memchr::memchr(b'%', text) {
+        Some(_) => percent_decode(text).into(),
+        None => text.into(),
+    }
 }
 
 /// A path's last segment, and all that precedes it.

@@ -68,5 +68,5 @@ fn is_plain(host: &str) -> bool {
     (1..=LONGEST_HOST).contains(&host.len())
         && host
             .bytes()
-            .all(|byte| byte.is_ascii_alphanumeric() || b".-_:[]".contains(&byte))
+            .all(|byte| matches!(byte, b'0'..=b':' | b'a'..=b'z' | b'A'..=b'Z' | b'.' | b'-' | b'_' | b'[' | b']'))
 }

@@ -10,7 +10,7 @@ use super::address::Address;
 use super::caller::Caller;
 use super::intake::Intake;
 use super::jobs::{JobOptions, Submission};
-use super::options::Options;
+use super::options::{Options, steering};
 use super::policy::{self, Demand};
 use super::site::Route;
 use crate::config::PoolKind;
@@ -26,10 +26,17 @@ impl Front {
         address: &Address<'_>,
         request: Request<Incoming>,
     ) -> Result<Response, Problem> {
-        let mut job = JobOptions::read(request.headers(), &route.config)?;
+        let (options, mut job) = {
+            let steering = steering(request.headers());
+            (
+                Options::read(&steering, &caller.config)?,
+                JobOptions::read(&steering, &route.config)?,
+            )
+        };
         let split = job.as_mut().and_then(|job| job.split.as_mut());
         // Boxed, so that its state is gone while the call waits.
-        let (call, demand) = Box::pin(prepare(route, caller, address, request, split)).await?;
+        let (call, demand) =
+            Box::pin(prepare(route, caller, address, request, options, split)).await?;
         if let Some(options) = &job {
             let submission = Submission {
                 jobs: &self.jobs,
@@ -57,6 +64,7 @@ async fn prepare(
     caller: &Caller,
     address: &Address<'_>,
     request: Request<Incoming>,
+    options: Options,
     split: Option<&mut Split>,
 ) -> Result<(Call, Demand), Problem> {
     let (pool, caller) = (&*route.config, &*caller.config);
@@ -64,7 +72,6 @@ async fn prepare(
     let (method, mut headers) = (head.method, head.headers);
     policy::check_route(caller, pool, &method)?;
     let mut target = route.target(&head.uri)?;
-    let options = Options::read(&headers, caller)?;
     headers::strip_request(&mut headers);
     let mut demand = Demand::of(pool, &method, &target, &headers).check(caller)?;
 

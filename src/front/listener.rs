@@ -114,6 +114,9 @@ impl Connection {
             async move {
                 let one_at_a_time = request.version() < Version::HTTP_2;
                 let response = front.answer(request, &scheme).await;
+                // Answers that are ready together are then written back to back, so a reader on
+                // this host is woken once for them all.
+                tokio::task::yield_now().await;
                 if one_at_a_time {
                     progress.expect_next_head();
                 }

@@ -9,6 +9,17 @@ use crate::schedule::{Affinity, Priority};
 static KEY: HeaderName = HeaderName::from_static("dvgate-key");
 static PRIORITY: HeaderName = HeaderName::from_static("dvgate-priority");
 static IDEMPOTENT: HeaderName = HeaderName::from_static("dvgate-idempotent");
+pub static IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
+
+/// The headers that speak to the gateway. Most calls have none, and an empty map answers every
+/// lookup without hashing.
+pub fn steering(headers: &HeaderMap) -> HeaderMap {
+    let steers =
+        |name: &HeaderName| name.as_str().starts_with("dvgate-") || name == IDEMPOTENCY_KEY;
+    let ours = headers.iter().filter(|(name, _)| steers(name));
+    ours.map(|(name, value)| (name.clone(), value.clone()))
+        .collect()
+}
 
 pub struct Options {
     pub affinity: Option<Affinity>,

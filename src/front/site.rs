@@ -1,7 +1,7 @@
 //! The callers and routes of one configuration.
 
 use std::cmp::Reverse;
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use http::{HeaderMap, Uri};
@@ -14,7 +14,7 @@ use crate::pool::{BadTarget, Pool, Pools, Target};
 pub struct Site {
     pub config: Arc<Config>,
     pub authenticator: Authenticator,
-    callers: HashMap<Arc<str>, Caller>,
+    callers: BTreeMap<Arc<str>, Caller>,
     /// The longest prefix first.
     routes: Vec<Route>,
 }

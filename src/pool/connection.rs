@@ -84,16 +84,16 @@ impl Connection {
     ) -> Poll<T> {
         let driver = &mut self.driver;
         loop {
-            driver.catch_up();
             let polled = poll(&mut Context::from_waker(&driver.waker));
             if polled.is_ready() {
                 return polled;
             }
-            driver.bell.listener.register(cx.waker());
-            if !driver.bell.rung.load(Ordering::Acquire) {
-                return Poll::Pending;
+            if !driver.catch_up() {
+                driver.bell.listener.register(cx.waker());
+                if !driver.bell.rung.load(Ordering::Acquire) {
+                    return Poll::Pending;
+                }
             }
-            driver.bell.listener.take();
         }
     }
 }
@@ -106,8 +106,10 @@ struct Driver {
 }
 
 impl Driver {
-    fn catch_up(&mut self) {
-        if self.bell.rung.swap(false, Ordering::AcqRel)
+    /// Returns whether the bell had rung.
+    fn catch_up(&mut self) -> bool {
+        let rung = self.bell.rung.swap(false, Ordering::AcqRel);
+        if rung
             && let Some(work) = &mut self.work
             && Pin::new(work)
                 .poll(&mut Context::from_waker(&self.waker))
@@ -115,6 +117,7 @@ impl Driver {
         {
             self.work = None;
         }
+        rung
     }
 }
 

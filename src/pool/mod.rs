@@ -26,7 +26,7 @@ mod target;
 mod transport;
 mod upstream;
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
@@ -66,7 +66,7 @@ pub struct Pool {
 /// What a reload replaces. A call takes its token and its upstream from the same one.
 struct Setup {
     upstream: Arc<Upstream>,
-    credentials: HashMap<CredentialId, Arc<Credential>>,
+    credentials: BTreeMap<CredentialId, Arc<Credential>>,
     leases: Keys,
 }
 
@@ -76,7 +76,7 @@ impl Pool {
             dispatcher: Dispatcher::start(settings(config, u32::MAX)),
             setup: ArcSwap::from_pointee(Setup {
                 upstream: Upstream::new(config.clone()).into(),
-                credentials: HashMap::new(),
+                credentials: BTreeMap::new(),
                 leases: Keys::default(),
             }),
             metrics: metrics.of_pool(&config.name),
@@ -132,7 +132,7 @@ impl Pool {
             same if same.config == *config => same.clone(),
             _ => Upstream::new(config.clone()).into(),
         };
-        let (mut credentials, mut added) = (HashMap::new(), Vec::new());
+        let (mut credentials, mut added) = (BTreeMap::new(), Vec::new());
         for identity in credential::identities(config) {
             let kept = old.credentials.values().find(|c| c.identity == identity);
             let credential = kept.cloned().unwrap_or_else(|| {

@@ -97,16 +97,18 @@ impl Target {
 /// Whether any server could read a segment as `..`: some decode twice, take `\` for `/`, drop
 /// `;parameters`, or trim the segment's end.
 fn climbs(path: &str) -> bool {
+    if memchr::memchr(b'%', path.as_bytes()).is_none() && !path.contains("..") {
+        return false;
+    }
     let once = percent_decode_str(path).decode_utf8_lossy();
     let twice = percent_decode_str(&once).decode_utf8_lossy();
-    twice.contains("..")
-        && twice.split(['/', '\\']).any(|segment| {
-            let name = segment
-                .split([';', '\0', '?', '#'])
-                .next()
-                .unwrap_or(segment);
-            name.trim() == ".."
-        })
+    twice.split(['/', '\\']).any(|segment| {
+        let name = segment
+            .split([';', '\0', '?', '#'])
+            .next()
+            .unwrap_or(segment);
+        name.trim() == ".."
+    })
 }
 
 #[cfg(test)]

@@ -150,6 +150,17 @@ impl Links {
                 insert: Base::parse(to)?.path,
             });
         }
+        // Nearly every link of an answer is spelled just as the pool's URL is.
+        if let [only] = &self.from[..]
+            && link
+                .strip_prefix(only.as_bytes())
+                .is_some_and(|rest| rest.starts_with(API.as_bytes()))
+        {
+            return Some(Swap {
+                remove: only.len(),
+                insert: to,
+            });
+        }
         let url = Base::parse(link)?;
         let rest = self
             .sources()

@@ -6,13 +6,12 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 
 use crate::config::PoolConfig;
 use crate::dataverse::pack::MOST_PARTS;
-use crate::front::options::{choice, flag};
+use crate::front::options::{IDEMPOTENCY_KEY, choice, flag};
 use crate::jobs::{Pace, Split};
 use crate::pool::{Code, Problem};
 use crate::store::OnError;
 
 static ASYNC: HeaderName = HeaderName::from_static("dvgate-async");
-static IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
 static SPLIT_ON: HeaderName = HeaderName::from_static("dvgate-split-on");
 static PARALLELISM: HeaderName = HeaderName::from_static("dvgate-parallelism");
 static ON_ERROR: HeaderName = HeaderName::from_static("dvgate-on-error");
