@@ -9,7 +9,6 @@ use tokio::time::timeout_at;
 use tracing::{debug, warn};
 
 use super::call::{Call, Repeat};
-use super::connection::SendError;
 use super::credential::Token;
 use super::download::Download;
 use super::failure::Silence;
@@ -17,7 +16,7 @@ use super::headers::trace_id;
 use super::lease::Lease;
 use super::relay::{Answer, relay};
 use super::replay::Outcome;
-use super::transport::Line;
+use super::transport::{Line, SendError};
 use crate::dataverse::{Cause, Refusal, Throttle, is_batch, retry_after};
 
 const DVGATE_CREDENTIAL: HeaderName = HeaderName::from_static("dvgate-credential");

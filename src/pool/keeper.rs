@@ -9,7 +9,8 @@ use tracing::{Instrument, debug, info, warn};
 
 use super::Pool;
 use super::credential::{Credential, State, Token, Trouble};
-use super::upstream::Rejection;
+use super::upstream::{Probe, Rejection};
+use crate::dataverse::Throttle;
 use crate::schedule::Standing;
 use crate::token::{Retry, TokenError, TokenSource};
 
@@ -135,10 +136,7 @@ impl Keeper {
     /// Tells a bad request from a bad credential, so that one caller cannot empty the pool.
     async fn examine(&mut self, token: &Arc<Token>) {
         match self.who_am_i(token).await {
-            None => {
-                token.vouched_for.store(true, Relaxed);
-                token.worked();
-            }
+            None => {}
             Some(Rejection::Token) if !token.on_probation.load(Relaxed) => {
                 self.credential.discard(token);
             }
@@ -147,12 +145,27 @@ impl Keeper {
         self.credential.change(|state| state.doubted = false);
     }
 
+    /// Only a clear no is a rejection.
     async fn who_am_i(&self, token: &Token) -> Option<Rejection> {
         let pool = self.pool.upgrade()?;
         pool.dispatcher
             .update(|s, now| s.spend(now, self.credential.id));
         let upstream = pool.setup.load().upstream.clone();
-        upstream.who_am_i(&token.authorization).await
+        match upstream.who_am_i(&token.authorization).await? {
+            Probe::Rejected(rejection) => return Some(rejection),
+            Probe::Accepted => {
+                token.vouched_for.store(true, Relaxed);
+                token.worked();
+            }
+            Probe::Throttled(Throttle { cause, retry_after }) => {
+                self.credential.metrics.throttled(cause);
+                if cause.is_about_user() {
+                    pool.dispatcher
+                        .update(|s, now| s.bench(self.credential.id, now + retry_after));
+                }
+            }
+        }
+        None
     }
 
     fn set_aside(&mut self, rejection: Rejection) {

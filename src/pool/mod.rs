@@ -2,7 +2,6 @@
 
 mod attempt;
 mod call;
-mod connection;
 mod credential;
 mod detach;
 mod dispatcher;

@@ -2,9 +2,8 @@
 //!
 //! Connecting and sending are separate steps, so a failure always tells whether the request left.
 
-use std::collections::VecDeque;
 use std::pin::Pin;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
@@ -14,6 +13,8 @@ use bytes::Bytes;
 use http::{Request, Response, Uri};
 use http_body::{Frame, SizeHint};
 use hyper::body::Incoming;
+use hyper::client::conn::http1::{self, SendRequest};
+use hyper::rt::{Read, Write};
 use hyper_rustls::HttpsConnector;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::client::legacy::connect::proxy::Tunnel;
@@ -22,17 +23,25 @@ use parking_lot::Mutex;
 use rustls::ClientConfig;
 use tower::ServiceExt;
 
-use super::connection::{Connection, SendError};
-
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// Bounds what hyper buffers for a connection, and so the size of an answer's head.
+const BUFFER: usize = 256 << 10;
+const SWEEP_EVERY: Duration = Duration::from_millis(250);
+
+type Connection = SendRequest<Body>;
+
+/// How a request failed to get an answer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum SendError {
+    Unsent,
+    Lost,
+}
 
 pub(super) struct Transport {
     origin: Uri,
     route: Route,
-    /// A connection idle for longer is dropped before the upstream can close it under a write.
-    keep_idle: Duration,
     /// The most recently used last. Never longer than the peak of calls in flight.
-    idle: Mutex<VecDeque<(Instant, Connection)>>,
+    idle: Mutex<Vec<(Instant, Connection)>>,
 }
 
 enum Route {
@@ -42,7 +51,7 @@ enum Route {
 
 impl Transport {
     /// `HTTPS_PROXY` and `NO_PROXY` apply to an https origin that is not `local`.
-    pub fn new(origin: Uri, local: bool, tls: Arc<ClientConfig>, keep_idle: Duration) -> Self {
+    pub fn new(origin: Uri, local: bool, tls: Arc<ClientConfig>, keep_idle: Duration) -> Arc<Self> {
         let mut tcp = HttpConnector::new();
         tcp.enforce_http(false);
         tcp.set_nodelay(true);
@@ -60,12 +69,13 @@ impl Transport {
                 Route::Proxied((tunnel, tls).into())
             }
         };
-        Self {
+        let transport = Arc::new(Self {
             origin,
             route,
-            keep_idle,
             idle: Mutex::default(),
-        }
+        });
+        tokio::spawn(sweep(Arc::downgrade(&transport), keep_idle));
+        transport
     }
 
     pub async fn line(self: &Arc<Self>) -> Result<Line, BoxError> {
@@ -83,28 +93,48 @@ impl Transport {
     }
 
     fn take_idle(&self) -> Option<Connection> {
-        let now = Instant::now();
-        loop {
-            let mut idle = self.idle.lock();
-            while idle
-                .pop_front_if(|(since, _)| now - *since > self.keep_idle)
-                .is_some()
-            {}
-            let (_, mut connection) = idle.pop_back()?;
-            drop(idle);
-            if connection.is_ready() {
-                return Some(connection);
-            }
-        }
+        let mut idle = self.idle.lock();
+        let newest_first = std::iter::from_fn(|| idle.pop());
+        newest_first
+            .map(|(_, connection)| connection)
+            .find(Connection::is_ready)
     }
 
     async fn connect(&self) -> Result<Connection, BoxError> {
         let origin = self.origin.clone();
-        let connection = match &self.route {
-            Route::Direct(tls) => Connection::over(tls.clone().oneshot(origin).await?).await,
-            Route::Proxied(tls) => Connection::over(tls.clone().oneshot(origin).await?).await,
+        match &self.route {
+            Route::Direct(tls) => handshake(tls.clone().oneshot(origin).await?).await,
+            Route::Proxied(tls) => handshake(tls.clone().oneshot(origin).await?).await,
+        }
+    }
+}
+
+async fn handshake(
+    socket: impl Read + Write + Unpin + Send + 'static,
+) -> Result<Connection, BoxError> {
+    let (mut connection, work) = http1::Builder::new()
+        .max_buf_size(BUFFER)
+        // Some legacy servers match header names by case.
+        .title_case_headers(true)
+        .handshake(socket)
+        .await?;
+    tokio::spawn(work);
+    connection.ready().await?;
+    Ok(connection)
+}
+
+/// Closes idle connections before the upstream can close one under a write.
+async fn sweep(transport: Weak<Transport>, keep_idle: Duration) {
+    loop {
+        tokio::time::sleep(SWEEP_EVERY).await;
+        let Some(transport) = transport.upgrade() else {
+            return;
         };
-        Ok(connection?)
+        let now = Instant::now();
+        transport
+            .idle
+            .lock()
+            .retain(|(since, _)| now - *since < keep_idle);
     }
 }
 
@@ -117,7 +147,11 @@ pub(super) struct Line {
 impl Line {
     /// The connection is kept for another call once the answer has been read to its end.
     pub async fn send(mut self, request: Request<Body>) -> Result<Response<Body>, SendError> {
-        let answer = self.connection.send(request).await?;
+        let answer = self.connection.try_send_request(request).await;
+        let answer = answer.map_err(|mut error| match error.take_message() {
+            Some(_) => SendError::Unsent,
+            None => SendError::Lost,
+        })?;
         Ok(answer.map(|incoming| {
             if http_body::Body::is_end_stream(&incoming) {
                 self.hand_back();
@@ -130,7 +164,7 @@ impl Line {
 
     fn hand_back(self) {
         let idle = (Instant::now(), self.connection);
-        self.transport.idle.lock().push_back(idle);
+        self.transport.idle.lock().push(idle);
     }
 }
 
@@ -148,10 +182,7 @@ impl http_body::Body for Arriving {
         cx: &mut Context<'_>,
     ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
         let Self { incoming, line } = self.get_mut();
-        let Some(Line { connection, .. }) = line else {
-            return Poll::Ready(None);
-        };
-        let frame = ready!(connection.drive(cx, |cx| Pin::new(&mut *incoming).poll_frame(cx)));
+        let frame = ready!(Pin::new(incoming).poll_frame(cx));
         if let Some(line) = line.take_if(|_| frame.is_none()) {
             line.hand_back();
         }

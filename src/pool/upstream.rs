@@ -12,7 +12,7 @@ use super::gzip::GZIP;
 use super::target::BadTarget;
 use super::transport::Transport;
 use crate::config::{PoolConfig, PoolKind, is_loopback};
-use crate::dataverse::{Exclusion, Refusal};
+use crate::dataverse::{Exclusion, Refusal, Throttle};
 
 /// The host, the token, the length and the coding.
 const OWN_HEADERS: usize = 4;
@@ -26,6 +26,12 @@ pub(super) struct Upstream {
     host: HeaderValue,
     /// Compression pays only where there is a network to cross.
     remote: bool,
+}
+
+pub(super) enum Probe {
+    Accepted,
+    Rejected(Rejection),
+    Throttled(Throttle),
 }
 
 /// Why the environment will not have a credential.
@@ -51,7 +57,7 @@ impl Upstream {
         let authority = &url[Position::BeforeHost..Position::AfterPort];
         Self {
             url: config.url.as_str().into(),
-            transport: Transport::new(origin, !remote, tls, keep_idle).into(),
+            transport: Transport::new(origin, !remote, tls, keep_idle),
             host: HeaderValue::try_from(authority).expect("a parsed URL's host is ASCII"),
             remote,
             config,
@@ -104,8 +110,8 @@ impl Upstream {
         request
     }
 
-    /// Tries a token on a request that no caller has touched. Only a clear no is a rejection.
-    pub async fn who_am_i(&self, token: &HeaderValue) -> Option<Rejection> {
+    /// Tries a token on a request that no caller has touched. `None` if the answer tells nothing.
+    pub async fn who_am_i(&self, token: &HeaderValue) -> Option<Probe> {
         let ask = async {
             let request = Request::get(format!("{}{WHO_AM_I}", self.config.url.path()))
                 .header(header::ACCEPT, "application/json");
@@ -115,8 +121,14 @@ impl Upstream {
             let body = to_bytes(body, Refusal::BODY_LIMIT).await.ok()?;
             let now = SystemTime::now();
             match Refusal::classify(WHO_AM_I, head.status, &head.headers, &body, now) {
-                Some(Refusal::NotAUser(exclusion)) => Some(Rejection::User(exclusion)),
-                _ => (head.status == StatusCode::UNAUTHORIZED).then_some(Rejection::Token),
+                Some(Refusal::NotAUser(exclusion)) => {
+                    Some(Probe::Rejected(Rejection::User(exclusion)))
+                }
+                Some(Refusal::Throttled(throttle)) => Some(Probe::Throttled(throttle)),
+                _ if head.status == StatusCode::UNAUTHORIZED => {
+                    Some(Probe::Rejected(Rejection::Token))
+                }
+                _ => head.status.is_success().then_some(Probe::Accepted),
             }
         };
         tokio::time::timeout(WHO_AM_I_TIMEOUT, ask).await.ok()?

@@ -8,6 +8,8 @@ use dvgate::simulator::Settings;
 use futures_util::{StreamExt, stream};
 use http::Method;
 use serde_json::Value;
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::net::TcpListener;
 use tokio::sync::Notify;
 
 use crate::support::{KEY, Mock, Plan, Rig, code_of, header, reply};
@@ -245,4 +247,25 @@ async fn a_steering_header_that_makes_no_sense_is_refused() {
         assert!(refusal.text().await.unwrap().contains(name));
     }
     assert!(upstream.seen().is_empty());
+}
+
+#[tokio::test]
+async fn a_body_arrives_whole_after_an_early_answer_and_the_idle_connection_closes() {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    let rig = Rig::start(Settings::default(), Plan::users(1).erp(&url, "")).await;
+    let upload = tokio::spawn(
+        rig.call(Method::POST, "/erp/files")
+            .body(vec![7; 20 << 20])
+            .send(),
+    );
+
+    let mut socket = BufReader::new(listener.accept().await.unwrap().0);
+    while socket.read_line(&mut String::new()).await.unwrap() > 2 {}
+    socket
+        .write_all(b"HTTP/1.1 202 Accepted\r\nContent-Length: 0\r\n\r\n")
+        .await
+        .unwrap();
+    assert_eq!(upload.await.unwrap().unwrap().status(), 202);
+    assert_eq!(socket.read_to_end(&mut Vec::new()).await.unwrap(), 20 << 20);
 }

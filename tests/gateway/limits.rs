@@ -111,7 +111,7 @@ async fn large_uploads_and_a_gzip_bomb_stay_out_of_memory_and_can_be_replayed() 
         );
     };
     join_all((0..sizes.len()).map(send)).await;
-    assert_eq!(simulator.stats().total.throttled.total(), 1);
+    assert_eq!(simulator.stats().total.faults, 1, "an upload was throttled");
 
     let bomb = gzip(vec![b' '; MIB]).repeat(2000);
     let bomb = gateway
