@@ -2,8 +2,9 @@
 
 use anyhow::{Context, Result, ensure};
 
-use crate::peers::{haproxy, nginx, nginx_proxy};
+use crate::peers::haproxy;
 use crate::support::gateway::{KEY, dvgate};
+use crate::support::nginx::{nginx, nginx_proxy};
 use crate::support::process::{Cores, Server, free_address};
 use crate::support::table;
 

@@ -1,5 +1,7 @@
 //! The real `dvgate serve`, in front of one Dataverse pool.
 
+use std::net::SocketAddr;
+
 use anyhow::Result;
 
 use super::process::{Cores, Server, free_address};
@@ -24,7 +26,19 @@ pub async fn dvgate_with(
     users: usize,
     settings: &str,
 ) -> Result<Server> {
-    let (address, admin) = (free_address()?, free_address()?);
+    dvgate_at(free_address()?, top, cores, upstream, users, settings).await
+}
+
+/// With its admin port on `admin`.
+pub async fn dvgate_at(
+    admin: SocketAddr,
+    top: &str,
+    cores: Cores,
+    upstream: &str,
+    users: usize,
+    settings: &str,
+) -> Result<Server> {
+    let address = free_address()?;
     let credential = |user| {
         format!(
             "[[pool.credential]]\nclient_id = '{}'\nclient_secret = 'secret'\n",

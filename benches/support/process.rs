@@ -72,11 +72,12 @@ impl Server {
         format!("http://{}", self.address)
     }
 
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
     fn proc(&self, file: &str) -> Result<String> {
-        Ok(fs::read_to_string(format!(
-            "/proc/{}/{file}",
-            self.child.id()
-        ))?)
+        Ok(fs::read_to_string(format!("/proc/{}/{file}", self.id()))?)
     }
 
     pub fn peak_memory_mib(&self) -> Result<f64> {
