@@ -1,5 +1,7 @@
 //! The header blocks inside a multipart body.
 
+use std::iter;
+
 use http::StatusCode;
 
 use super::BatchError;
@@ -14,7 +16,11 @@ pub(super) struct Head<'a>(pub &'a [u8]);
 
 impl<'a> Head<'a> {
     pub fn lines(self) -> impl Iterator<Item = &'a [u8]> {
-        self.0.split_inclusive(|&byte| byte == b'\n')
+        let mut rest = self.0;
+        iter::from_fn(move || {
+            let len = memchr::memchr(b'\n', rest).map_or(rest.len(), |at| at + 1);
+            rest.split_off(..len).filter(|line| !line.is_empty())
+        })
     }
 
     /// The request or status line, and the headers after it.

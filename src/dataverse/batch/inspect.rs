@@ -96,9 +96,10 @@ impl BatchSummary {
 }
 
 fn check_characters(line: &[u8]) -> Result<(), BatchError> {
-    let has_control = without_line_end(line)
-        .iter()
-        .any(|&byte| byte.is_ascii_control() && byte != b'\t');
+    // Without an early exit, the compiler can test many bytes at once.
+    let has_control = without_line_end(line).iter().fold(false, |found, &byte| {
+        found | (byte.is_ascii_control() & (byte != b'\t'))
+    });
     if has_control {
         Err(BatchError::ControlCharacter)
     } else {
