@@ -119,7 +119,7 @@ impl Gateway {
         key: &str,
         has_answered: bool,
     ) -> Result<String, CallError> {
-        let body = bytes::Bytes::from([b"[", records.join(&b',').as_slice(), b"]"].concat());
+        let body = bytes::Bytes::from(array_of(records));
         let request = || {
             let request = self
                 .client
@@ -278,4 +278,15 @@ pub fn describe(status: impl std::fmt::Display, body: &[u8]) -> String {
     } else {
         format!("{status}: {message}")
     }
+}
+
+/// A JSON array, made with one copy.
+fn array_of(records: &[&[u8]]) -> Vec<u8> {
+    let commas = records.iter().flat_map(|&record| [&b","[..], record]);
+    let pieces: Vec<&[u8]> = [&b"["[..]]
+        .into_iter()
+        .chain(commas.skip(1))
+        .chain([&b"]"[..]])
+        .collect();
+    pieces.concat()
 }

@@ -9,6 +9,7 @@ use std::path::Path;
 use anyhow::{bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use sha2::{Digest, Sha256};
+use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 
 use crate::jobs::split::{Limits, SplitOn, split};
@@ -70,6 +71,7 @@ impl Records {
         let (mut file, on, count) = (self.file.try_clone()?, self.on.clone(), self.count);
         file.rewind()?;
         let (sender, receiver) = mpsc::channel(1);
+        let runtime = Handle::current();
         std::thread::spawn(move || {
             let (mut chunk, mut bytes, mut index, mut wanted) =
                 (Chunk::new(), 0, 0, first_len.unwrap_or(len));
@@ -89,7 +91,11 @@ impl Records {
                     bytes += record.len();
                     if chunk.len() as u64 == wanted || bytes >= CHUNK_BYTES || index == count {
                         (bytes, wanted) = (0, len);
-                        return sender.blocking_send(Ok(mem::take(&mut chunk)));
+                        // The next chunk waits until this one is taken, so memory holds only two.
+                        return runtime.block_on(async {
+                            sender.reserve().await?.send(Ok(mem::take(&mut chunk)));
+                            sender.reserve().await.map(drop)
+                        });
                     }
                     Ok(())
                 },
