@@ -131,7 +131,9 @@ impl PoolConfig {
             requests: count("requests", u32::MAX)?.or(dataverse.then_some(6000)),
             execution: duration("execution", DAY * 366)?,
             window: duration("window", DAY * 31)?.unwrap_or(Duration::from_mins(5)),
-            max_wait: duration("max_wait", DAY)?.unwrap_or(Duration::from_secs(90)),
+            max_wait: table
+                .read("max_wait", |field| field.pause(DAY))?
+                .unwrap_or(Duration::from_secs(90)),
             max_queue: count("max_queue", 10_000_000)?.unwrap_or(10_000) as usize,
             timeout: duration("timeout", DAY)?.unwrap_or(timeout),
             settle: table

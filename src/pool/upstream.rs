@@ -134,3 +134,54 @@ impl Upstream {
         tokio::time::timeout(WHO_AM_I_TIMEOUT, ask).await.ok()?
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::Config;
+    use crate::pool::{Payload, Repeat, Target};
+    use crate::schedule::Priority;
+
+    fn asks_for_gzip(url: &str, header: (header::HeaderName, &'static str)) -> bool {
+        let toml = format!(
+            "pool = [{{ name = 'p', url = '{url}', credential = [{{ managed_identity = true }}] }}]
+            caller = [{{ name = 'c', key = '0123456789abcdef0123456789abcdef' }}]"
+        );
+        let pool = Config::parse(&toml, "dvgate.toml").unwrap().pools.remove(0);
+        let call = Call {
+            method: Method::GET,
+            target: Target::parse("/api/data/v9.2/accounts", &pool).unwrap(),
+            headers: [(header.0, HeaderValue::from_static(header.1))]
+                .into_iter()
+                .collect(),
+            body: Payload::default(),
+            caller: "c".into(),
+            priority: Priority::Interactive,
+            affinity: None,
+            repeat: Repeat::Safe,
+            patience: Patience::Direct,
+            public_base: "https://gw.example".into(),
+        };
+        let request = Upstream::new(pool).request(&call, Uri::default(), None);
+        let coding = request.headers().get(header::ACCEPT_ENCODING);
+        coding
+            .inspect(|coding| assert_eq!(*coding, "gzip"))
+            .is_some()
+    }
+
+    #[tokio::test]
+    async fn gzip_is_asked_of_a_remote_service_for_a_whole_body_whatever_the_caller_takes() {
+        assert!(asks_for_gzip(
+            "https://org.invalid",
+            (header::ACCEPT_ENCODING, "br")
+        ));
+        assert!(!asks_for_gzip(
+            "https://org.invalid",
+            (header::RANGE, "bytes=0-9")
+        ));
+        assert!(!asks_for_gzip(
+            "http://localhost",
+            (header::ACCEPT_ENCODING, "gzip")
+        ));
+    }
+}

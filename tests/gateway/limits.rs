@@ -129,10 +129,6 @@ async fn large_uploads_and_a_gzip_bomb_stay_out_of_memory_and_can_be_replayed() 
 #[tokio::test]
 #[cfg(target_os = "linux")]
 async fn five_thousand_callers_can_wait() {
-    assert!(
-        rlimit::increase_nofile_limit(16_384).unwrap() > 8192,
-        "too few file descriptors"
-    );
     let simulator = Simulator::start(Settings::default()).await.unwrap();
     let (folder, plan) = (
         TempDir::new().unwrap(),

@@ -222,3 +222,19 @@ async fn an_http_pool_has_its_concurrency_as_a_whole() {
     );
     assert!(rig.simulator.stats().legacy.overlaps > 0);
 }
+
+#[tokio::test]
+async fn without_any_max_wait_a_call_goes_now_or_not_at_all() {
+    let plan = Plan::users(1).pool("concurrency = 1\nmax_wait = '0s'");
+    let rig = Rig::start(Settings::default(), plan).await.warm().await;
+    assert_eq!(rig.burst(1, "WhoAmI").await, [200]);
+    let _running = tokio::spawn(rig.get("WhoAmI").header(LATENCY_HEADER, "60s").send());
+    until("a call in flight", async || {
+        rig.metric(&["dvgate_in_flight"]).await == 1.0
+    })
+    .await;
+    assert_eq!(
+        code_of(&rig.get("WhoAmI").send().await.unwrap()),
+        (429, "queue_timeout")
+    );
+}

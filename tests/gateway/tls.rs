@@ -8,6 +8,8 @@ use http::Version;
 use reqwest::{Certificate, Client, ClientBuilder};
 use serde_json::Value;
 use tempfile::TempDir;
+use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::net::TcpListener;
 
 use crate::support::{KEY, Plan, Process, Rig, code_of, until};
 
@@ -93,4 +95,27 @@ async fn an_upstream_is_trusted_only_with_its_authority_named() {
         let answer = rig.get("/erp/api/data/v9.2/WhoAmI").send().await.unwrap();
         assert_eq!(code_of(&answer), expected);
     }
+}
+
+#[tokio::test]
+async fn a_remote_upstream_is_reached_through_the_proxy_of_the_environment() {
+    let simulator = Simulator::start(Settings::default()).await.unwrap();
+    let (folder, proxy) = (
+        TempDir::new().unwrap(),
+        TcpListener::bind("127.0.0.1:0").await.unwrap(),
+    );
+    let toml = Plan::users(1).url("https://org.invalid").toml(&simulator);
+    let mut command = Process::command(folder.path(), &toml);
+    command.env(
+        "HTTPS_PROXY",
+        format!("http://{}", proxy.local_addr().unwrap()),
+    );
+    let gateway = Process::spawn(command.env("NO_PROXY", "other.invalid")).await;
+
+    let _call = tokio::spawn(gateway.get("accounts").send());
+    let mut lines = BufReader::new(proxy.accept().await.unwrap().0).lines();
+    assert_eq!(
+        lines.next_line().await.unwrap().unwrap(),
+        "CONNECT org.invalid:443 HTTP/1.1"
+    );
 }

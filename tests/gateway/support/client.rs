@@ -21,6 +21,8 @@ pub struct Client {
 
 impl Client {
     pub fn new(address: SocketAddr, admin_address: SocketAddr) -> Self {
+        // Both ends of a burst's connections are in this process, and the usual soft limit is 1024.
+        rlimit::increase_nofile_limit(16_384).unwrap();
         let http = reqwest::Client::builder()
             .no_proxy()
             .tls_certs_only([])
