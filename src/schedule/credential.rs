@@ -85,7 +85,7 @@ impl Credential {
             self.requests
                 .terms(now, self.share.requests, self.unanswered),
             self.execution
-                .terms(now, &self.limits, self.share.execution, self.unanswered),
+                .terms(now, &self.limits, self.share, self.unanswered),
         )
     }
 

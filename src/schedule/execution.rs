@@ -9,7 +9,7 @@ use super::budget::{Budget, Rivals, Terms};
 use super::call::{Departure, Priority};
 use super::charge::{Meter, USUAL_BUDGET};
 use super::clock::{Seconds, duration};
-use super::limits::{Learned, Lesson, Limits};
+use super::limits::{Learned, Lesson, Limits, Share};
 
 /// The part of the allowance that we aim for, since costs are estimates.
 const AIM: f64 = 0.97;
@@ -68,7 +68,9 @@ impl Execution {
         self.latency[priority].mean
     }
 
-    fn limit(&self, now: Seconds, limits: &Limits, share: f64) -> Seconds {
+    fn limit(&self, now: Seconds, limits: &Limits, share: Share) -> Seconds {
+        let leased = share.ceiling.map(|whole| share.execution * whole);
+        let share = share.execution;
         let estimate = self.meter.estimate();
         // Beside other replicas, the estimated charge includes their use.
         let charge = estimate.map_or(1.0, |it| {
@@ -83,13 +85,19 @@ impl Execution {
             .map(|cap| share * cap.as_secs_f64() / charge);
         let learned = self.learned.get(now).map(|whole| share * whole);
         let allowed = estimate.map(|it| AIM * it.allowance);
-        [configured, learned, allowed]
+        [configured, learned, allowed, leased]
             .into_iter()
             .flatten()
             .fold(f64::INFINITY, f64::min)
     }
 
-    pub fn terms(&self, now: Seconds, limits: &Limits, share: f64, unanswered: [u32; 2]) -> Terms {
+    pub fn terms(
+        &self,
+        now: Seconds,
+        limits: &Limits,
+        share: Share,
+        unanswered: [u32; 2],
+    ) -> Terms {
         let cost = self.latency.map(|latency| latency.mean);
         let pending = Priority::ALL.map(|priority| match f64::from(unanswered[priority]) {
             0.0 => 0.0,

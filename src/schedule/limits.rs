@@ -41,6 +41,8 @@ pub struct Share {
     pub slots: u32,
     pub requests: f64,
     pub execution: f64,
+    /// The seconds of latency that the replicas together have found the execution budget to hold.
+    pub ceiling: Option<f64>,
 }
 
 impl Share {
@@ -48,11 +50,13 @@ impl Share {
         slots: u32::MAX,
         requests: 1.0,
         execution: 1.0,
+        ceiling: None,
     };
     pub const NONE: Self = Self {
         slots: 0,
         requests: 0.0,
         execution: 0.0,
+        ceiling: None,
     };
 }
 

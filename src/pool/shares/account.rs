@@ -3,6 +3,7 @@
 //! A share shrinks at once, and the claim then holds what is still in use. A share grows only into
 //! what no claim holds, and only once the larger claim is committed. So the sum stays in the limit.
 
+use super::ceiling::Ceiling;
 use super::claim::{Claim, EXECUTION, Key, Millis, Presence, REQUESTS, SLOTS, Stake};
 use super::divide::divide;
 
@@ -26,6 +27,8 @@ pub(super) struct Load {
     /// Whether it is one of those on which the replica keeps a slot while idle.
     pub standby: bool,
     pub benched_for: Millis,
+    /// Whether a limit on execution time other than the ceiling keeps calls waiting.
+    pub out_of_time: bool,
 }
 
 pub(super) struct Plan {
@@ -90,6 +93,7 @@ impl Account {
             stakes: Default::default(),
             ..self.claim
         };
+        claim.ceiling = Ceiling::after(&claim, others, load.out_of_time);
         let mut share = [0; 3];
         for limit in [SLOTS, REQUESTS, EXECUTION] {
             let (want, used) = (self.wants[limit].0, load.used[limit]);
@@ -134,7 +138,8 @@ impl Account {
             }
         };
         let benched = claim.benched_until > self.claim.benched_until + SAME_BENCH;
-        if benched || claim.presence != self.claim.presence {
+        let ran_out = claim.ceiling.is_some() && self.claim.ceiling.is_none();
+        if benched || ran_out || claim.presence != self.claim.presence {
             return News::Announce;
         }
         (0..3).map(of_limit).fold(News::None, News::max)

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::ceiling::Ceiling;
 use super::divide::Bid;
 
 /// Unix milliseconds by the database's clock, or a span of them.
@@ -35,6 +36,9 @@ pub(super) struct Claim {
     /// Since when its calls have waited for a turn.
     pub waiting_since: Option<Millis>,
     pub benched_until: Millis,
+    /// The seconds that its answered calls in the window took.
+    pub latency: f64,
+    pub ceiling: Option<Ceiling>,
     pub stakes: [Stake; 3],
 }
 
@@ -75,6 +79,16 @@ impl Claim {
                 let freed = stake.frees.iter().take(parts as usize).sum();
                 stake.spent.saturating_sub(freed)
             }
+        }
+    }
+
+    pub fn latency(&self, now: Millis) -> f64 {
+        match self.presence {
+            Presence::Gone => {
+                let spent = self.stakes[EXECUTION].spent.max(1);
+                self.latency * self.held(EXECUTION, now) as f64 / spent as f64
+            }
+            Presence::Serving | Presence::Leaving => self.latency,
         }
     }
 

@@ -126,7 +126,7 @@ impl Ledger {
                         meter.date(scheduler, instant, &mut plan.claim);
                         self.board.post(plan.claim.clone());
                         account.offer(plan);
-                        meter.allow(&pool, scheduler, account.share);
+                        meter.allow(&pool, scheduler, &account);
                         book.accounts.insert(meter.key, account);
                     }
                 });
@@ -154,7 +154,7 @@ impl Ledger {
                 for meter in Meter::read(&pool, scheduler.snapshot(now)) {
                     if let Some(account) = book.accounts.get_mut(&meter.key) {
                         account.committed();
-                        meter.allow(&pool, scheduler, account.share);
+                        meter.allow(&pool, scheduler, account);
                     }
                 }
             });

@@ -6,7 +6,8 @@ use std::time::Instant;
 
 use sha2::{Digest, Sha256};
 
-use super::account::Load;
+use super::account::{Account, Load};
+use super::ceiling::Ceiling;
 use super::claim::{Claim, EXECUTION, EXECUTION_PARTS, Key, REQUESTS, SLOTS, UNLIMITED};
 use crate::config::{PoolConfig, PoolKind};
 use crate::pool::Pool;
@@ -108,14 +109,20 @@ impl Meter {
         self.members.first().map(|it| it.id)
     }
 
-    pub fn allow(&self, pool: &Pool, scheduler: &mut Scheduler<Waiter>, parts: [u64; 3]) {
-        let limits = self.load.limits;
+    pub fn allow(&self, pool: &Pool, scheduler: &mut Scheduler<Waiter>, account: &Account) {
+        let (mut parts, limits) = (account.share, self.load.limits);
+        let ceiling = account.claim.ceiling.map(Ceiling::seconds);
+        if ceiling.is_some() && account.claim.latency == 0.0 && parts != limits {
+            // Execution time is short, and one call has to show what a call costs.
+            parts[SLOTS] = parts[SLOTS].min(1);
+        }
         let share = Share {
             // The scheduler scales this down by a limit that it has learned.
             slots: (parts[SLOTS] * self.configured_slots).div_ceil(limits[SLOTS].max(1)) as u32,
             requests: (parts[REQUESTS] as f64 / limits[REQUESTS] as f64).min(1.0),
             // At zero, the whole budget could no longer be told from the replica's part of it.
             execution: (parts[EXECUTION] as f64 / EXECUTION_PARTS as f64).max(1e-6),
+            ceiling,
         };
         for member in &self.members {
             scheduler.set_share(
@@ -139,8 +146,10 @@ impl Meter {
     /// that any has spent, which is known to be free only at the window's end.
     pub fn date(&self, scheduler: &mut Scheduler<Waiter>, now: Instant, claim: &mut Claim) {
         let [member] = &self.members[..] else { return };
+        let expiries = scheduler.expiries(now, member.id);
+        claim.latency = expiries[1].iter().sum();
         let budgets = [(REQUESTS, member.requests), (EXECUTION, member.execution)];
-        for ((limit, usage), frees) in budgets.into_iter().zip(scheduler.expiries(now, member.id)) {
+        for ((limit, usage), frees) in budgets.into_iter().zip(expiries) {
             if usage.whole.is_some() && usage.used > 0.0 {
                 let unit = self.load.used[limit] as f64 / usage.used;
                 claim.stakes[limit].frees = frees.map(|amount| (amount * unit) as u64).into();
@@ -172,6 +181,12 @@ fn load_of(members: &[CredentialSnapshot], waiting: u64) -> Load {
         load.window = millis(member.window).min(1 << 40);
         load.benched_for = load.benched_for.min(member.benched_for.map_or(0, millis));
         if waiting > 0 {
+            let ceiling = member.share.ceiling.unwrap_or(f64::INFINITY);
+            let below_ceiling = member
+                .execution
+                .whole
+                .is_some_and(|it| it < 0.999 * ceiling);
+            load.out_of_time |= below_ceiling && member.constraint == Some(Constraint::Execution);
             load.short_of[REQUESTS] |= member.constraint == Some(Constraint::Requests);
             // A 429 is read against this share, so it follows the load before there is a limit too.
             load.short_of[EXECUTION] |= member.constraint == Some(Constraint::Execution)

@@ -4,6 +4,7 @@
 //! `docs/replicas.md` has the rules.
 
 mod account;
+mod ceiling;
 mod claim;
 mod divide;
 mod ledger;

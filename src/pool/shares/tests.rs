@@ -167,7 +167,7 @@ impl Cluster {
                 false,
             ],
             standby: true,
-            benched_for: 0,
+            ..Load::default()
         };
         let (others, locked) = (Vec::from_iter(&others), self.rng.u8(..5) > 0);
         let account = &mut replica.account;

@@ -339,6 +339,7 @@ fn a_learned_limit_only_lowers_is_shared_between_replicas_and_lapses() {
             slots: 26,
             requests: 0.5,
             execution: 0.5,
+            ceiling: None,
         },
     );
     let user = pool.first_user();

@@ -322,6 +322,7 @@ fn replicas_together_fill_the_budgets() {
         slots: 17,
         requests: 1.0 / 3.0,
         execution: 1.0 / 3.0,
+        ceiling: None,
     };
     let replicas = |load: Load| {
         users(2, Scenario::scaled()).with(|it| {

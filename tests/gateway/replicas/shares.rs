@@ -67,6 +67,27 @@ async fn three_use_the_execution_budget_and_no_more() {
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
+async fn a_latecomer_gets_its_part_of_the_execution_budget() {
+    let settings = Settings {
+        execution: secs(24),
+        window: secs(6),
+        latency: ms(400),
+        charge_ratio: 0.5,
+        ..Settings::default()
+    };
+    let cluster = Cluster::start(2, settings, Plan::users(1).pool("window = '6s'")).await;
+    let first = Load::start(&cluster.replicas[0], 40, "WhoAmI");
+    sleep(secs(4)).await;
+    let loads = [first, Load::start(&cluster.replicas[1], 40, "WhoAmI")];
+    sleep(secs(8)).await;
+    let served = served_in(secs(12), &loads).await;
+    println!("first and latecomer: {served:?}");
+    assert!(served[1] * 2 > served[0], "{served:?}");
+    assert_eq!(cluster.throttles(), 0);
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
 async fn slots_follow_the_load_and_an_idle_replica_answers_at_once() {
     let cluster = Cluster::start(3, without_headers(800), Plan::users(1)).await;
     let mut load = cluster.load(40, "WhoAmI");
