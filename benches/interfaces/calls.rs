@@ -55,7 +55,8 @@ pub fn access(origin: &str) -> Vec<Call> {
         ("Basic", Wire::Plain, Proof::Basic, 64),
         ("the gateway's token", Wire::Plain, Proof::Issued, 64),
         ("Entra token", Wire::Plain, Proof::Entra, 64),
-        ("TLS", Wire::Tls, Proof::Key, 64),
+        // Few connections, so that their handshakes are a small part of a short run.
+        ("TLS, kept alive", Wire::Tls, Proof::Key, 16),
         ("new TLS, X25519", Wire::FreshTls("X25519"), Proof::Key, 8),
         // Of these two, rustls takes the stronger and nginx the faster.
         (
