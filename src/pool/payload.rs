@@ -25,7 +25,12 @@ pub struct Payload(Storage);
 #[derive(Clone, Debug)]
 enum Storage {
     Memory(Bytes),
-    Disk { file: SharedFile, len: u64 },
+    /// The file's content, and then `tail`.
+    Disk {
+        file: SharedFile,
+        tail: Bytes,
+        len: u64,
+    },
 }
 
 impl Payload {
@@ -44,8 +49,8 @@ impl Payload {
     pub fn body(&self) -> Body {
         match &self.0 {
             Storage::Memory(bytes) => Body::from(bytes.clone()),
-            Storage::Disk { file, .. } => {
-                Body::from_stream(stream::try_unfold(file.reader(), |mut reader| {
+            Storage::Disk { .. } => {
+                Body::from_stream(stream::try_unfold(self.reader(), |mut reader| {
                     blocking(move || {
                         let mut chunk = Vec::with_capacity(DISK_CHUNK as usize);
                         let read = (&mut reader).take(DISK_CHUNK).read_to_end(&mut chunk)?;
@@ -60,7 +65,9 @@ impl Payload {
     pub fn reader(&self) -> Box<dyn Read + Send> {
         match &self.0 {
             Storage::Memory(bytes) => Box::new(bytes.clone().reader()),
-            Storage::Disk { file, .. } => Box::new(file.reader()),
+            Storage::Disk { file, tail, .. } => {
+                Box::new(file.reader().chain(tail.clone().reader()))
+            }
         }
     }
 }
@@ -92,7 +99,12 @@ impl Spool {
 
     pub async fn write(&mut self, chunk: Bytes) -> io::Result<()> {
         self.len += chunk.len() as u64;
-        if self.file.is_none() && self.memory.try_extend(&chunk) {
+        // TLS brings 16 KiB at a time, which is too little for a trip to another thread.
+        let most = match self.file {
+            Some(_) => DISK_CHUNK as usize,
+            None => LARGEST_IN_MEMORY,
+        };
+        if self.memory.try_extend(&chunk, most) {
             return Ok(());
         }
         let (file, earlier) = (self.file.clone(), std::mem::take(&mut self.memory));
@@ -108,9 +120,10 @@ impl Spool {
 
     pub fn finish(self) -> Payload {
         let Self { memory, file, len } = self;
+        let tail = Bytes::from_owner(memory);
         match file {
-            Some(file) => Payload(Storage::Disk { file, len }),
-            None => Bytes::from_owner(memory).into(),
+            Some(file) => Payload(Storage::Disk { file, tail, len }),
+            None => tail.into(),
         }
     }
 }
@@ -123,13 +136,13 @@ struct Reserved {
 }
 
 impl Reserved {
-    fn try_extend(&mut self, chunk: &[u8]) -> bool {
+    fn try_extend(&mut self, chunk: &[u8], most: usize) -> bool {
         let (needed, capacity) = (self.bytes.len() + chunk.len(), self.bytes.capacity());
-        if needed > LARGEST_IN_MEMORY {
+        if needed > most {
             return false;
         }
         if needed > capacity {
-            let grown = needed.max(capacity * 2).min(LARGEST_IN_MEMORY);
+            let grown = needed.max(capacity * 2).min(most);
             let Ok(permit) = MEMORY.try_acquire_many((grown - capacity) as u32) else {
                 return false;
             };
