@@ -4,7 +4,7 @@
 //! what no claim holds, and only once the larger claim is committed. So the sum stays in the limit.
 
 use super::ceiling::Ceiling;
-use super::claim::{Claim, EXECUTION, Key, Millis, Presence, REQUESTS, SLOTS, Stake};
+use super::claim::{Claim, EXECUTION, Key, Millis, Presence, REQUESTS, SLOTS, Stake, UNLIMITED};
 use super::divide::divide;
 
 /// Demand counts for this long after it was seen.
@@ -102,7 +102,12 @@ impl Account {
             share[limit] = due.min(free).min(ceiling);
             let held = share[limit].max(used);
             let percent = if claim.busy { 4 } else { 1 };
-            let unpublished = load.limits[limit] * percent / 100 + self.wants[SLOTS].0;
+            let wave = match load.limits[SLOTS] {
+                // Only a serial pool leaves its slots undivided.
+                UNLIMITED => 1,
+                _ => share[SLOTS],
+            };
+            let unpublished = load.limits[limit] * percent / 100 + wave;
             claim.stakes[limit] = Stake {
                 limit: load.limits[limit],
                 want,
