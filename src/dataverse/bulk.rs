@@ -87,11 +87,16 @@ pub enum Failure {
 
 impl Failure {
     pub fn read(body: &[u8], rows: usize) -> Self {
-        if !mentions(body, ROW_DETAILS) {
+        if !blames_rows(body) {
             return Self::Whole;
         }
         row_statuses(body, rows).map_or(Self::Unknown, Self::Partial)
     }
+}
+
+/// Whether an error is about some of the rows, so that the others may have been written.
+pub(super) fn blames_rows(error: &[u8]) -> bool {
+    mentions(error, ROW_DETAILS)
 }
 
 fn row_statuses(body: &[u8], rows: usize) -> Option<Vec<Option<StatusCode>>> {

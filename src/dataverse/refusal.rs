@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use http::{HeaderMap, StatusCode};
 
 use super::budget::{retry_after, stated_pause, thousandths};
-use super::{Fault, pack, target};
+use super::{Fault, bulk, pack, target};
 
 const TOO_MANY_REQUESTS: u32 = 0x8007_2322;
 const TOO_MUCH_TIME: u32 = 0x8007_2321;
@@ -17,7 +17,7 @@ const SQL_DEADLOCK: u64 = 1205;
 pub enum Refusal {
     /// A 429; nothing ran.
     Throttled(Throttle),
-    /// A `$batch` that met a 429 on its way; the parts before that one stand.
+    /// A `$batch` or a bulk message that met a 429 on its way; what ran before that stands.
     PartlyExecuted(Throttle),
     /// The caller, or the user it impersonates, cannot use the environment at all.
     NotAUser(Exclusion),
@@ -87,10 +87,16 @@ impl Refusal {
         }
         let fault = Fault::read(body);
         match (status.as_u16(), fault.code) {
-            (429, _) => Some(Self::Throttled(Throttle {
-                cause: Cause::of(target, &fault),
-                retry_after: retry_after(headers, now),
-            })),
+            (429, _) => {
+                let throttle = Throttle {
+                    cause: Cause::of(target, &fault),
+                    retry_after: retry_after(headers, now),
+                };
+                Some(match bulk::blames_rows(body) {
+                    true => Self::PartlyExecuted(throttle),
+                    false => Self::Throttled(throttle),
+                })
+            }
             (401 | 403, Some(code)) => Exclusion::of(code).map(Self::NotAUser),
             (500, Some(SQL_ERROR)) => {
                 let number = figure_after(&fault.message.to_ascii_lowercase(), "sql number:");

@@ -11,8 +11,10 @@ const LONGEST_STATED_PAUSE: Duration = Duration::from_hours(1);
 pub enum Setback {
     /// A throttle or an outage, with the pause that was asked for. These always end.
     Refused(Option<Duration>),
-    /// Sent, and no answer: an outage, or a call that can never finish.
+    /// Sent, and no answer: an outage, most likely.
     Unanswered,
+    /// An outage, or a call that can never finish. Each try holds a slot for long.
+    TimedOut,
     /// Rolled back, which the call itself may cause every time.
     Deadlock,
 }
@@ -21,6 +23,7 @@ pub enum Setback {
 pub struct Backoff {
     setbacks: u16,
     unanswered: u16,
+    timeouts: u16,
     deadlocks: u16,
 }
 
@@ -36,6 +39,8 @@ impl Backoff {
             }
             // An hour at the very least.
             Setback::Unanswered => (&mut self.unanswered, 1500),
+            // About an hour too, at the default timeout of an http pool.
+            Setback::TimedOut => (&mut self.timeouts, 15),
             Setback::Deadlock => (&mut self.deadlocks, 8),
         };
         *count += 1;

@@ -77,7 +77,7 @@ impl Flight {
             stop_waiting(waited);
         };
         let delivery = run.deliver(&pool, call, indexes, on_turn).await;
-        let judge = Judge::new(route.request.repeat, &config);
+        let judge = Judge::new(route.request.repeat, &config, &route.request.target);
         let (outcomes, step): (_, fn(_) -> _) = match delivery {
             Delivery::Sent(result) => (
                 route.packing.outcomes(judge, &pool, count, result).await,

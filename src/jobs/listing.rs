@@ -76,7 +76,8 @@ impl Listing {
             [only] if only.status == StatusCode::TOO_MANY_REQUESTS => Err(()),
             // If the first read is the one that failed, there is only the documentation to go by.
             [only] => Ok(memchr::memmem::find(&only.body, SUCCEEDS.as_bytes()).is_some()),
-            [.., last] => Ok(!last.status.is_success()),
+            // The same goes if neither failed.
+            [_, _, ..] => Ok(true),
         }
     }
 }

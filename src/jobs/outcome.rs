@@ -8,8 +8,8 @@ use http::StatusCode;
 use super::backoff::{Backoff, Setback};
 use super::reply::{Cut, Reply};
 use crate::config::{PoolConfig, PoolKind};
-use crate::dataverse::{Refusal, retry_after};
-use crate::pool::{Code, Failure, Repeat};
+use crate::dataverse::{Refusal, is_batch, retry_after};
+use crate::pool::{Code, Failure, Repeat, Silence};
 use crate::store::ItemState;
 
 #[derive(Clone, Debug)]
@@ -40,13 +40,14 @@ impl Outcome {
 #[derive(Clone, Copy)]
 pub struct Judge {
     pub repeat: Repeat,
-    dataverse: bool,
+    /// A deadlock undoes all of the call. In a caller's own `$batch` it undoes one part.
+    rolls_back: bool,
 }
 
 impl Judge {
-    pub fn new(repeat: Repeat, pool: &PoolConfig) -> Self {
-        let dataverse = pool.kind == PoolKind::Dataverse;
-        Self { repeat, dataverse }
+    pub fn new(repeat: Repeat, pool: &PoolConfig, target: &str) -> Self {
+        let rolls_back = pool.kind == PoolKind::Dataverse && !is_batch(target);
+        Self { repeat, rolls_back }
     }
 
     /// For a call that carried one item as it is.
@@ -75,6 +76,7 @@ impl Judge {
             Failure::NotExecuted(_) => {
                 return Err(Outcome::Ended(ItemState::Failed, Reply::of(failure).await));
             }
+            Failure::Unanswered(Silence::TimedOut(_)) => Some(Setback::TimedOut),
             Failure::Unanswered(_) => Some(Setback::Unanswered),
             Failure::OutcomeUnknown(_) | Failure::PartlyExecuted(_) => None,
         };
@@ -93,7 +95,7 @@ impl Judge {
                 let pause = retry_after(&reply.headers, SystemTime::now());
                 return Outcome::Later(Setback::Refused(Some(pause)), reply);
             }
-            500 if self.dataverse => {
+            500 if self.rolls_back => {
                 let start = reply.start(Refusal::BODY_LIMIT).await;
                 let refusal =
                     Refusal::classify("", reply.status, &reply.headers, &start, SystemTime::now());

@@ -14,7 +14,7 @@ use super::plan::Piece;
 use super::reply::{Cut, Reply};
 use super::request::Request;
 use crate::config::PoolConfig;
-use crate::dataverse::{Cause, Refusal, bulk, pack};
+use crate::dataverse::{Cause, Fault, Refusal, bulk, pack};
 use crate::pool::{Answer, Call, Failure, Pool, Repeat};
 use crate::store::ItemState;
 
@@ -80,6 +80,7 @@ impl Packing {
         let result = match (self, result) {
             (Self::Batch(..), Err(Failure::PartlyExecuted(answer))) if count > 1 => Ok(*answer),
             (Self::Batch(..), result) if count > 1 => result,
+            (Self::Bulk, Err(Failure::PartlyExecuted(answer))) => Ok(*answer),
             (Self::Bulk, result) => result,
             (_, result) => return vec![judge.call(result).await],
         };
@@ -180,6 +181,13 @@ async fn from_bulk(judge: Judge, count: usize, reply: Reply) -> Vec<Outcome> {
         bulk::Failure::Unknown => {
             let why = "a bulk message partly succeeded, and does not say for which rows";
             return vec![judge.doubt(why.into()).await; count];
+        }
+        // Only the service's own error shows a rollback.
+        bulk::Failure::Whole
+            if reply.status.is_server_error() && Fault::read(&body).code.is_none() =>
+        {
+            let why = format!("a bulk message was answered {}", reply.status);
+            return vec![judge.doubt(why).await; count];
         }
         bulk::Failure::Whole => {
             return match judge.reply(reply).await {

@@ -82,7 +82,7 @@ pub async fn attend(run: &Run, pool: &Arc<Pool>, call: Call, caller: oneshot::Se
 type Settle = fn(Arc<[Item]>) -> Step;
 
 async fn attempt(run: &Run, pool: &Arc<Pool>, call: Call) -> Option<(Outcome, Settle)> {
-    let judge = Judge::new(call.repeat, &pool.config());
+    let judge = Judge::new(call.repeat, &pool.config(), call.target.as_str());
     match run.deliver(pool, call, [0].into(), drop).await {
         Delivery::Sent(result) => Some((judge.call(result).await, Step::Sent)),
         Delivery::Unsent(failure) => Some((judge.call(Err(failure)).await, Step::Unsent)),

@@ -245,3 +245,19 @@ fn remaining_budgets_are_read_with_their_grouping() {
     );
     assert_eq!(read("many", "NaN"), Remaining::default());
 }
+
+#[test]
+fn a_429_for_some_rows_of_a_bulk_message_has_executed_the_others() {
+    for code in ["", "429", "0x80072322"] {
+        let body = serde_json::json!({ "error": {
+            "code": code,
+            "@Microsoft.PowerApps.CDS.ErrorDetails.Plugin.BulkApiErrorDetails":
+                r#"[{"RequestIndex":3,"StatusCode":429}]"#,
+        } });
+        let refusal = classify(429, &[], &body.to_string());
+        assert!(
+            matches!(refusal, Some(Refusal::PartlyExecuted(_))),
+            "{code}"
+        );
+    }
+}

@@ -8,7 +8,7 @@ use reqwest::RequestBuilder;
 use serde_json::{Value, json};
 
 use super::{Bench, all_but, column, numbers, records, split, submit, table_numbers};
-use crate::support::{Plan, logged};
+use crate::support::{Mock, Plan, batch, logged, reply};
 
 fn creates(rig: &Bench, count: usize, bad: &[usize]) -> RequestBuilder {
     split(rig, Method::POST, "accounts", &records(count, bad))
@@ -191,6 +191,48 @@ async fn a_rolled_back_chunk_is_divided_until_its_bad_records_stand_alone() {
         rows.iter().find(|row| row["accountid"] == id).unwrap()["name"],
         "300"
     );
+}
+
+#[tokio::test]
+async fn a_chunk_is_not_sent_again_after_a_500_that_is_not_the_services_own() {
+    let rig = Bench::start(logged(), Plan::users(1)).await;
+    rig.simulator.inject(Fault::StatusAfterExecuting(500));
+    let call = bulk(&rig, "CreateMultiple", records(8, &[]));
+    let ticket = submit(call.header("Dvgate-Batch-Size", "8")).await;
+    assert_eq!(ticket.ending(&rig).await.1, [0, 0, 8, 0]);
+    assert_eq!(table_numbers(&rig.simulator, "accounts"), all_but(8, &[]));
+}
+
+#[tokio::test]
+async fn only_the_throttled_rows_of_a_chunk_are_sent_again() {
+    let error = json!({ "error": {
+        "code": "",
+        "@Microsoft.PowerApps.CDS.ErrorDetails.Plugin.BulkApiErrorDetails":
+            r#"[{"RequestIndex":3,"StatusCode":429}]"#,
+    } });
+    let service = Mock::start(move |number, _| match number {
+        0 => reply(429, &[("Retry-After", "1")], error.to_string()),
+        _ => reply(204, &[], ""),
+    })
+    .await;
+    let rig = Bench::start(logged(), Plan::users(2).url(&service.url)).await;
+    let call = bulk(&rig, "CreateMultiple", records(8, &[]));
+    let ticket = submit(call.header("Dvgate-Batch-Size", "8")).await;
+    assert_eq!(ticket.ending(&rig).await.1, [8, 0, 0, 0]);
+    let [_, again] = &service.seen()[..] else {
+        panic!("not two requests")
+    };
+    let again: Value = serde_json::from_slice(again.body()).unwrap();
+    assert_eq!(numbers(again["Targets"].as_array().unwrap().clone()), [3]);
+}
+
+#[tokio::test]
+async fn a_callers_own_batch_is_not_sent_again_after_a_deadlock() {
+    let rig = Bench::start(logged(), Plan::users(1)).await;
+    rig.simulator.inject(Fault::Deadlock);
+    let ticket = submit(batch(&rig, &["POST accounts HTTP/1.1\r\n\r\n{}"])).await;
+    assert_eq!(ticket.result(&rig).await.status(), 500);
+    assert_eq!(rig.simulator.stats().total.requests, 1);
 }
 
 #[tokio::test]
