@@ -19,6 +19,7 @@ mod replicas;
 mod send;
 mod setup;
 mod simulator;
+mod soak;
 mod store;
 pub mod support;
 mod tls;
