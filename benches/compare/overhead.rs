@@ -13,9 +13,11 @@ const BOTH: Cores = Cores(Some("0,1"));
 const LOAD: Cores = Cores(Some("1"));
 const PATH: &str = "/api/data/v9.2/accounts?$top=5";
 const CONNECTIONS: usize = 64;
+/// HAProxy wants two descriptors a connection, and 20,000 is a common limit.
+const HAPROXY_CROWD: usize = CONNECTIONS + 9_000;
 /// The proxies take turns, so that a slow moment of the machine hits them alike.
-const ROUNDS: usize = 3;
-const SECONDS: u64 = 5;
+const ROUNDS: usize = 7;
+const SECONDS: u64 = 3;
 
 struct Entrant {
     name: &'static str,
@@ -153,6 +155,17 @@ pub async fn run() -> Result<()> {
             ..Entrant::new(
                 "dvgate, 10,000 calls waiting",
                 gateway(PROXY, 1, &queueing).await?,
+            )
+        },
+        Entrant {
+            connections: HAPROXY_CROWD,
+            ..Entrant::new(
+                "HAProxy, 9,000 calls waiting",
+                haproxy(
+                    PROXY,
+                    &format!("server service {} maxconn {CONNECTIONS}", upstream.address),
+                )
+                .await?,
             )
         },
         Entrant::new(

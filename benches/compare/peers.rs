@@ -84,7 +84,7 @@ pub async fn haproxy(cores: Cores, rules: &str) -> Result<Server> {
     let config = format!(
         "global
             nbthread 1
-            maxconn 4096
+            maxconn 9900
         defaults
             mode http
             http-reuse always
