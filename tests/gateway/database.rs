@@ -28,6 +28,14 @@ impl Database {
         }
     }
 
+    /// Frees a killed replica's shares at once, which else takes ten seconds.
+    pub async fn end_leases(&self) {
+        if let Location::Postgres(_) = self.location {
+            let mut connection = PgConnection::connect(&self.setting).await.unwrap();
+            connection.execute("DELETE FROM leases").await.unwrap();
+        }
+    }
+
     pub async fn postgres() -> Option<Self> {
         let server = std::env::var("DVGATE_TEST_POSTGRES").ok()?;
         let name = format!("dvgate_test_{}", uuid::Uuid::new_v4().simple());

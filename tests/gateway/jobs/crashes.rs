@@ -89,6 +89,7 @@ async fn fifty_kills_lose_no_job_and_repeat_no_write() {
             keep_submitting(&gateway, &mut next, &mut work, &mut rng)
         );
         gateway.exit().await;
+        database.end_leases().await;
     }
 
     let gateway = Process::serve(folder.path(), &toml).await;
