@@ -1,5 +1,6 @@
 //! The task that keeps one credential supplied with a token, off the calls' path.
 
+use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
@@ -19,6 +20,11 @@ const REFRESH_AHEAD: Duration = Duration::from_mins(5);
 const EXPIRY_MARGIN: Duration = Duration::from_secs(30);
 /// Calls wait through this many passing faults of the issuer before they are told to go away.
 const QUICK_TRIES: u32 = 3;
+/// The first and the longest pause after a fault of the issuer. It takes out every credential at
+/// once, so the end of an outage must be noticed soon.
+const RETRYING: Range<Duration> = Duration::from_millis(250)..Duration::from_secs(10);
+/// The same after a refusal, which lasts until someone mends it.
+const PROBING: Range<Duration> = Duration::from_secs(2)..Duration::from_mins(1);
 
 pub(super) fn start(credential: Arc<Credential>, pool: Weak<Pool>) {
     let Some(source) = credential.identity.source.clone() else {
@@ -170,7 +176,7 @@ impl Keeper {
 
     fn set_aside(&mut self, rejection: Rejection) {
         self.suspicion = Suspicion::User;
-        let next_probe = self.back_off(Duration::from_secs(2));
+        let next_probe = self.back_off(PROBING);
         warn!(cause = %rejection, "credential set aside");
         self.credential.change(|state| {
             state.token = None;
@@ -184,8 +190,8 @@ impl Keeper {
     /// A token that is still good stays in use meanwhile.
     fn issuer_failed(&mut self, error: &TokenError) {
         let next = self.back_off(match error.retry {
-            Retry::Transient => Duration::from_millis(250),
-            Retry::Permanent | Retry::Throttled { .. } => Duration::from_secs(2),
+            Retry::Transient => RETRYING,
+            Retry::Permanent | Retry::Throttled { .. } => PROBING,
         });
         let pending = |at| Standing::Pending {
             not_before: Some(at),
@@ -208,8 +214,8 @@ impl Keeper {
             .change(|state| state.trouble = Some(Trouble { cause, standing }));
     }
 
-    fn back_off(&mut self, first: Duration) -> Instant {
-        let pause = super::replay::back_off(first, self.failures).min(Duration::from_mins(1));
+    fn back_off(&mut self, pauses: Range<Duration>) -> Instant {
+        let pause = super::replay::back_off(pauses.start, self.failures).min(pauses.end);
         self.failures = self.failures.saturating_add(1);
         self.next_fetch = Instant::now() + pause;
         self.next_fetch

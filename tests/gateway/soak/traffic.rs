@@ -1,6 +1,6 @@
 //! What callers do. Each errand notes what it was promised, and tells whether it was served in full.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use dvgate::simulator::{FAILING_VALUE, LATENCY_HEADER, Simulator};
@@ -266,8 +266,13 @@ impl<'a> Traffic<'a> {
             let request = self.gateway.http.get(job[url].as_str().unwrap());
             request.send().await.unwrap()
         };
+        let mut report_at = Some(Instant::now() + Duration::from_secs(45));
         until("a job to end", async || {
             sleep(ms(80)).await;
+            if report_at.take_if(|at| *at < Instant::now()).is_some() {
+                let status = self.gateway.admin("/status").await.text().await.unwrap();
+                println!("{job} is slow to end: {status}");
+            }
             get("result_url").await.status() != 202
         })
         .await;

@@ -18,8 +18,8 @@ enum Event {
     Read(Fault),
     Write(Fault),
     Revocation,
-    /// Revokes the tokens, and fails so many requests for new ones.
-    TokenOutage(TokenFault, u64),
+    /// Revokes the tokens, and fails every request for a new one for so long.
+    TokenOutage(TokenFault, Duration),
     Reload,
 }
 
@@ -54,12 +54,12 @@ fn deck() -> Vec<Event> {
     ];
     let mut deck = vec![
         Event::Revocation,
-        Event::TokenOutage(TokenFault::Unavailable, 10),
+        Event::TokenOutage(TokenFault::Unavailable, SECOND * 2),
         Event::TokenOutage(
             TokenFault::Throttled {
                 retry_after: SECOND,
             },
-            3,
+            SECOND,
         ),
     ];
     deck.extend([Event::Reload; 3]);
@@ -90,9 +90,11 @@ impl Weather<'_> {
                 Event::Read(fault) => self.simulator.inject(Rule::from(fault).on_reads()),
                 Event::Write(fault) => self.simulator.inject(fault.times(2).on_writes()),
                 Event::Revocation => self.simulator.revoke_tokens(),
-                Event::TokenOutage(fault, requests) => {
-                    self.simulator.fail_tokens(fault, requests);
+                Event::TokenOutage(fault, length) => {
+                    self.simulator.fail_tokens(fault, u64::MAX);
                     self.simulator.revoke_tokens();
+                    sleep(length).await;
+                    self.simulator.fail_tokens(fault, 0);
                 }
                 Event::Reload => {
                     let users = rng.usize(2..=MOST_USERS);
