@@ -6,7 +6,7 @@ use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use tokio::time::sleep_until;
-use tracing::{Instrument, debug, info, warn};
+use tracing::{debug, info, warn};
 
 use super::Pool;
 use super::credential::{Credential, State, Token, Trouble};
@@ -26,35 +26,27 @@ const RETRYING: Range<Duration> = Duration::from_millis(250)..Duration::from_sec
 /// The same after a refusal, which lasts until someone mends it.
 const PROBING: Range<Duration> = Duration::from_secs(2)..Duration::from_mins(1);
 
-pub(super) fn start(credential: Arc<Credential>, pool: Weak<Pool>) {
+pub(super) fn start(credential: Arc<Credential>, pool: &Arc<Pool>) {
     let Some(source) = credential.identity.source.clone() else {
         return credential.change(|_| ());
     };
-    let name = pool.upgrade().map(|pool| pool.config().name.clone());
-    let span = tracing::error_span!(
-        "token",
-        pool = name.as_deref(),
-        credential = &*credential.identity.name
-    );
     let retired = credential.retired.clone();
     let keeper = Keeper {
         credential,
-        pool,
+        pool: Arc::downgrade(pool),
+        pool_name: pool.config().name.clone(),
         source,
         next_fetch: Instant::now(),
         failures: 0,
         suspicion: Suspicion::None,
     };
-    tokio::spawn(
-        retired
-            .run_until_cancelled_owned(keeper.run())
-            .instrument(span),
-    );
+    tokio::spawn(retired.run_until_cancelled_owned(keeper.run()));
 }
 
 struct Keeper {
     credential: Arc<Credential>,
     pool: Weak<Pool>,
+    pool_name: Arc<str>,
     source: TokenSource,
     next_fetch: Instant,
     failures: u32,
@@ -89,7 +81,11 @@ impl Keeper {
                 None if state.doubted => self.credential.change(|state| state.doubted = false),
                 _ if now >= self.next_fetch => self.fetch().await,
                 None if state.trouble.is_none() => {
-                    info!("the upstream refused the token; fetching another");
+                    let (pool, credential) = self.names();
+                    info!(
+                        pool,
+                        credential, "the upstream refused the token; fetching another"
+                    );
                     self.suspicion = Suspicion::Token;
                     self.fetch().await;
                 }
@@ -123,13 +119,14 @@ impl Keeper {
         let ahead = REFRESH_AHEAD.min(lifetime / 2);
         self.next_fetch = Instant::now() + issued.refresh_in.unwrap_or(lifetime - ahead);
         (self.failures, self.suspicion) = (0, Suspicion::None);
+        let (pool, credential) = self.names();
         match self.credential.state() {
             State {
                 token: Some(_),
                 trouble: None,
                 ..
-            } => debug!("token refreshed"),
-            _ => info!("credential is ready"),
+            } => debug!(pool, credential, "token refreshed"),
+            _ => info!(pool, credential, "credential is ready"),
         }
         self.credential.change(|state| {
             *state = State {
@@ -177,7 +174,8 @@ impl Keeper {
     fn set_aside(&mut self, rejection: Rejection) {
         self.suspicion = Suspicion::User;
         let next_probe = self.back_off(PROBING);
-        warn!(cause = %rejection, "credential set aside");
+        let (pool, credential) = self.names();
+        warn!(pool, credential, cause = %rejection, "credential set aside");
         self.credential.change(|state| {
             state.token = None;
             state.trouble = Some(Trouble {
@@ -204,14 +202,21 @@ impl Keeper {
             Retry::Transient if self.failures <= QUICK_TRIES => pending(next),
             Retry::Transient | Retry::Permanent => Standing::Out { next_probe: next },
         };
+        let (pool, credential) = self.names();
         let (cause, fix) = (&error.cause, error.fix);
         match (self.credential.state().token, standing) {
-            (None, Standing::Out { .. }) => warn!(cause, fix, "credential set aside"),
-            _ => warn!(cause, fix, "could not get a token"),
+            (None, Standing::Out { .. }) => {
+                warn!(pool, credential, cause, fix, "credential set aside")
+            }
+            _ => warn!(pool, credential, cause, fix, "could not get a token"),
         }
         let cause = error.to_string().into();
         self.credential
             .change(|state| state.trouble = Some(Trouble { cause, standing }));
+    }
+
+    fn names(&self) -> (&str, &str) {
+        (&self.pool_name, &self.credential.identity.name)
     }
 
     fn back_off(&mut self, pauses: Range<Duration>) -> Instant {

@@ -164,7 +164,7 @@ impl Pool {
             s.reconfigure(self.settings());
         });
         for credential in added {
-            keeper::start(credential, Arc::downgrade(self));
+            keeper::start(credential, self);
         }
     }
 }

@@ -141,9 +141,8 @@ async fn no_secret_shows_at_any_log_level() {
         ["/api/data/v9.2/accounts", "tester", trace_id]
     );
     assert!(line["service_request_id"].is_string());
-    assert!(
-        gateway.events("credential set aside")[0]
-            .to_string()
-            .contains("app2")
+    assert_eq!(
+        gateway.events("credential set aside")[0]["credential"],
+        "app2"
     );
 }
