@@ -22,6 +22,7 @@ use tokio_util::task::TaskTracker;
 use super::Front;
 use super::limits::{MAX_HEADERS, MAX_URL};
 use super::socket::{Progress, Socket};
+use crate::pool::Coalesced;
 
 /// Longer than Azure's load balancers keep an idle connection, so that they close it first.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(300);
@@ -123,7 +124,10 @@ impl Connection {
                 Ok::<_, Infallible>(response)
             }
         });
-        let mut connection = pin!(self.http.serve_connection(TokioIo::new(stream), service));
+        let mut connection = pin!(
+            self.http
+                .serve_connection(Coalesced(TokioIo::new(stream)), service)
+        );
         let ended = match self.drain.run_until_cancelled(connection.as_mut()).await {
             Some(ended) => ended,
             None => {

@@ -19,7 +19,6 @@ const WRITE_STALL: Duration = Duration::from_secs(60);
 /// has yet to read. So input is discarded first, until it pauses or for this long at most.
 const LINGER: Duration = Duration::from_secs(10);
 const LINGER_PAUSE: Duration = Duration::from_millis(500);
-const SMALL_WRITE: usize = 4 << 10;
 
 /// Tells the socket whether the bytes that it reads are a request's head.
 ///
@@ -112,12 +111,6 @@ impl AsyncWrite for Socket {
         cx: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        // For a small answer, copying its head and body together costs less than `writev`.
-        if let [head, body] = slices
-            && head.len() + body.len() <= SMALL_WRITE
-        {
-            return self.poll_write(cx, &[&head[..], &body[..]].concat());
-        }
         let written = Pin::new(&mut self.tcp).poll_write_vectored(cx, slices);
         self.unless_stalled(cx, written)
     }

@@ -8,6 +8,7 @@ use http::{HeaderName, StatusCode, Uri, header};
 use tokio::time::timeout_at;
 use tracing::{debug, warn};
 
+use super::Pool;
 use super::call::{Call, Repeat};
 use super::credential::Token;
 use super::download::Download;
@@ -22,6 +23,7 @@ use crate::dataverse::{Cause, Refusal, Throttle, is_batch, retry_after};
 const DVGATE_CREDENTIAL: HeaderName = HeaderName::from_static("dvgate-credential");
 
 pub(super) struct Attempt {
+    pub pool: Arc<Pool>,
     pub call: Arc<Call>,
     pub uri: Uri,
     pub token: Option<Arc<Token>>,
@@ -41,6 +43,7 @@ impl Attempt {
         let (sent, limit) = (Instant::now(), self.lease.upstream.config.timeout);
         let received = timeout_at((sent + limit).into(), self.receive(line)).await;
         let latency = sent.elapsed();
+        self.pool.metrics.answered_after(latency);
         let timed_out = Outcome::Silent(Silence::TimedOut(limit));
         let (outcome, answer) = match received.unwrap_or(Err(timed_out)) {
             Ok((mut head, download)) => {

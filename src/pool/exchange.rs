@@ -5,7 +5,6 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant, SystemTime};
 
-use futures_util::FutureExt;
 use http::{HeaderName, HeaderValue, header};
 
 use super::Pool;
@@ -88,6 +87,7 @@ impl Exchange {
         }
         let line = self.connect(&lease.upstream).await?;
         let attempt = Attempt {
+            pool: self.pool.clone(),
             call: self.call.clone(),
             was_unauthorized: self.history.was_unauthorized,
             lease,
@@ -162,14 +162,11 @@ impl Exchange {
     /// Sends the call once. If the future is dropped, the attempt still runs to its end and keeps
     /// its slot, since the upstream is still working on it.
     pub async fn send(&mut self, turn: Turn) -> Step {
-        let pool = self.pool.clone();
-        let attempt = turn.0.run(turn.1);
-        let attempt = attempt.inspect(move |done| pool.metrics.answered_after(done.latency));
         let Attempted {
             outcome,
             mut answer,
             latency,
-        } = run_to_end(attempt).await;
+        } = run_to_end(turn.0.run(turn.1)).await;
         self.upstream_time += latency;
 
         let action = self.decide(outcome);

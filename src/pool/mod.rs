@@ -2,6 +2,7 @@
 
 mod attempt;
 mod call;
+mod coalesce;
 mod credential;
 mod detach;
 mod dispatcher;
@@ -33,6 +34,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use arc_swap::ArcSwap;
 
 pub use self::call::{Call, Patience, Repeat};
+pub use self::coalesce::Coalesced;
 use self::credential::Credential;
 use self::dispatcher::Dispatcher;
 pub use self::exchange::{Exchange, Step, Turn};

@@ -23,6 +23,8 @@ use parking_lot::Mutex;
 use rustls::ClientConfig;
 use tower::ServiceExt;
 
+use super::Coalesced;
+
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Bounds what hyper buffers for a connection, and so the size of an answer's head.
 const BUFFER: usize = 256 << 10;
@@ -116,7 +118,7 @@ async fn handshake(
         .max_buf_size(BUFFER)
         // Some legacy servers match header names by case.
         .title_case_headers(true)
-        .handshake(socket)
+        .handshake(Coalesced(socket))
         .await?;
     tokio::spawn(work);
     connection.ready().await?;
