@@ -58,8 +58,13 @@ impl Gateway {
         let draining = stop.child_token();
 
         let mut registry = Registry::with_prefix("dvgate");
+        // On PostgreSQL, the leases remember what was spent.
+        let restarted = matches!(&config.store, config::Store::Sqlite(file) if file.exists());
         let store = open_store(&config, address).await?;
         let pools = Arc::new(Pools::start(&config.pools, store.clone(), &mut registry));
+        if restarted {
+            pools.mind_predecessor();
+        }
         let leases = Leases::start(pools.clone(), store.clone()).await;
         let jobs = Jobs::start(
             store.clone(),

@@ -1,11 +1,12 @@
 //! What people put in front of Dataverse today, each given ready-made tokens.
 
 use std::net::SocketAddr;
+use std::path::Path;
 
 use anyhow::Result;
 use dvgate::simulator::Simulator;
 
-use crate::support::gateway::{client_id, dvgate};
+use crate::support::gateway::{client_id, dvgate_with};
 use crate::support::nginx::nginx_proxy;
 use crate::support::process::{Cores, Server, free_address};
 
@@ -32,7 +33,7 @@ impl Contender {
         }
     }
 
-    pub async fn start(self, simulator: &Simulator, users: usize) -> Result<Server> {
+    pub async fn start(self, simulator: &Simulator, users: usize, folder: &Path) -> Result<Server> {
         let tokens = || {
             (0..users)
                 .map(|user| simulator.token(&client_id(user)))
@@ -51,7 +52,8 @@ impl Contender {
             Self::Haproxy => queueing_haproxy(simulator.address(), &tokens()).await,
             Self::Dvgate => {
                 let limits = format!("requests = {REQUESTS}\nwindow = '{WINDOW}s'");
-                dvgate(Cores::ANY, &simulator.url(), users, &limits).await
+                let store = format!("store = '{}'", folder.join("dvgate.db").display());
+                dvgate_with(&store, Cores::ANY, &simulator.url(), users, &limits).await
             }
         }
     }

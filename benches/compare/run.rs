@@ -50,11 +50,14 @@ impl Workload {
     pub async fn run(&self, contender: Contender) -> Result<Run> {
         let simulator = Simulator::start(self.service.clone()).await?;
         let client = reqwest::Client::builder().no_proxy().build()?;
+        let folder = tempfile::tempdir()?;
         let mut first_start = None;
         let mut samples = Vec::new();
         let mut from = 0.0;
         for until in self.restart.into_iter().chain([self.measured.end]) {
-            let server = contender.start(&simulator, self.users).await?;
+            let server = contender
+                .start(&simulator, self.users, folder.path())
+                .await?;
             let origin = *first_start.get_or_insert_with(Instant::now);
             let callers = self.loads.iter().map(|&load| {
                 let (base, token) = match load.role {

@@ -40,6 +40,18 @@ impl Pools {
         self.current.store(Arc::new(pools.collect()));
     }
 
+    /// An earlier process may have spent the budgets that this one takes to be whole.
+    pub fn mind_predecessor(&self) {
+        for pool in self.all() {
+            let setup = pool.setup.load();
+            if setup.upstream.is_dataverse() {
+                let ids = setup.credentials.keys();
+                pool.dispatcher
+                    .update(|s, _| ids.for_each(|&id| s.scout(id)));
+            }
+        }
+    }
+
     pub fn get(&self, name: &str) -> Option<Arc<Pool>> {
         let current = self.current.load();
         let found = current.iter().find(|(known, _)| **known == *name);

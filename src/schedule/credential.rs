@@ -12,6 +12,9 @@ use super::snapshot::{Constraint, CredentialSnapshot, Expiries, Usage};
 
 /// Slots kept for chance peaks in people's calls, in standard deviations.
 const PEAK_SLOTS: f64 = 4.0;
+/// How many calls go ahead to read the budget headers, and how long the rest wait for them.
+const SCOUTS: u32 = 2;
+const SCOUTING: Seconds = 1.0;
 
 /// Names a credential for the life of its scheduler.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -46,6 +49,9 @@ pub(super) struct Credential {
     pub share: Share,
     pub limits: Limits,
     benched_until: Seconds,
+    /// Answers that are still awaited before more calls may go, and until when.
+    scouts: u32,
+    scouting_until: Seconds,
     learned_slots: Lesson<u32>,
     in_flight: [u32; 2],
     unanswered: [u32; 2],
@@ -63,6 +69,8 @@ impl Credential {
             share: Share::WHOLE,
             limits,
             benched_until: ALREADY,
+            scouts: 0,
+            scouting_until: NEVER,
             learned_slots: Lesson::default(),
             in_flight: [0; 2],
             unanswered: [0; 2],
@@ -126,6 +134,9 @@ impl Credential {
         if free == 0 {
             return Some((Constraint::Slots, NEVER));
         }
+        if (1..=self.in_flight()).contains(&self.scouts) && now < self.scouting_until {
+            return Some((Constraint::Slots, self.scouting_until));
+        }
         let (requests, execution) = self.terms(now);
         // At most half are reserved, so a call is in flight, and its end brings another look.
         if claim.priority() == Priority::Bulk && free <= self.reserved_slots(now) {
@@ -172,6 +183,7 @@ impl Credential {
     }
 
     pub fn start(&mut self, now: Seconds, priority: Priority) -> Departure {
+        self.scouting_until = self.scouting_until.min(now + SCOUTING);
         self.in_flight[priority] += 1;
         self.unanswered[priority] += 1;
         self.requests.budget.start(now, priority, 1.0);
@@ -199,6 +211,7 @@ impl Credential {
     ) -> Option<Learned> {
         self.advance(now);
         self.withdraw(priority, departure);
+        self.scouts = self.scouts.saturating_sub(1);
         self.requests.record(now, priority, departure);
         // The headers can show a full budget during throttling, so a 429's are not read.
         if let Some(throttle) = feedback.throttle {
@@ -249,6 +262,10 @@ impl Credential {
     pub fn spend(&mut self, now: Seconds) {
         self.advance(now);
         self.requests.record_unseen(now);
+    }
+
+    pub fn scout(&mut self) {
+        (self.scouts, self.scouting_until) = (SCOUTS, NEVER);
     }
 
     pub fn bench(&mut self, until: Seconds) {

@@ -65,6 +65,11 @@ impl<W> Scheduler<W> {
         self.roster.change(credential).share = share;
     }
 
+    /// Its budgets may be spent already, so a few calls go ahead and read the headers.
+    pub fn scout(&mut self, credential: CredentialId) {
+        self.roster.change(credential).scout();
+    }
+
     /// Never shortens a bench.
     pub fn bench(&mut self, credential: CredentialId, until: Instant) {
         self.roster

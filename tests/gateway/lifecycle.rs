@@ -237,3 +237,29 @@ async fn a_drain_ends_at_its_timeout() {
     assert!(gateway.exit().await.success());
     assert!(endless.await.unwrap().is_err());
 }
+
+#[tokio::test]
+async fn a_restart_on_a_nearly_spent_budget_draws_no_429() {
+    let settings = Settings {
+        requests: 100,
+        latency: ms(50),
+        ..Settings::default()
+    };
+    let simulator = Simulator::start(settings).await.unwrap();
+    let (folder, plan) = (
+        TempDir::new().unwrap(),
+        Plan::users(1).pool("requests = 100\nmax_wait = '2s'"),
+    );
+    let mut first = Process::serve(folder.path(), &plan.toml(&simulator)).await;
+    assert_eq!(first.burst(80, "WhoAmI").await, [200; 80]);
+    first.signal("KILL").await;
+    first.exit().await;
+
+    let second = Process::serve(folder.path(), &plan.toml(&simulator)).await;
+    let statuses = second.burst(50, "WhoAmI").await;
+    assert!(
+        statuses.contains(&200) && statuses.contains(&429),
+        "{statuses:?}"
+    );
+    assert_eq!(simulator.stats().total.throttled.total(), 0);
+}

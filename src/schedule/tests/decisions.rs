@@ -396,3 +396,22 @@ fn a_bench_without_end_overflows_nothing() {
     pool.queued(1, None);
     assert!(pool.poll().is_none() && pool.scheduler.next_wakeup().is_none());
 }
+
+#[test]
+fn after_a_restart_two_calls_go_ahead_until_they_are_answered_or_a_second_has_passed() {
+    for answered in [true, false] {
+        let mut pool = Pool::new(1, settings(52, Some(6000), 300.0));
+        pool.scheduler.scout(pool.users[0]);
+        let scouts = [pool.granted(1), pool.granted(2)];
+        (3..10).for_each(|key| pool.queued(key, Some(90)));
+        assert!(pool.scheduler.poll(pool.now).is_none());
+        match answered {
+            true => scouts
+                .into_iter()
+                .for_each(|it| pool.scheduler.release(pool.now, it)),
+            false => pool.now += secs(1),
+        }
+        let released = std::iter::from_fn(|| pool.scheduler.poll(pool.now));
+        assert_eq!(released.filter(|(_, verdict)| verdict.is_ok()).count(), 7);
+    }
+}
