@@ -221,12 +221,13 @@ async fn a_run_that_is_killed_again_and_again_sends_each_record_once() {
         until("progress", async || names(&rig).len() > written + 10).await;
         run.kill().await.unwrap();
         if round % 2 == 0 {
-            // As if the kill had come before the ticket, and in the middle of writing the report.
+            // As if the kill had come before the ticket, and in the middle of writing its files.
             let mut journal: Value = desk.read("in.resume").parse().unwrap();
             if let Some(job) = journal.pointer_mut("/submitted/job") {
                 job.take();
             }
             desk.write("in.resume", journal.to_string());
+            desk.write("in.resume.new", "{\"na");
             desk.write("in.failed.jsonl", desk.read("in.failed.jsonl") + "{\"na");
         }
     }

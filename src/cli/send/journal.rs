@@ -2,11 +2,11 @@
 
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 use serde::{Deserialize, Serialize};
-use tempfile::NamedTempFile;
 
 /// Why a record is set aside in a report file.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -183,15 +183,15 @@ impl Journal {
                 return remove(&path);
             }
             let folder = path.parent().unwrap_or(&path);
-            let mut file = NamedTempFile::new_in(folder)?;
+            // One name for every draft, so that the next save clears up after a killed one.
+            let draft = path.with_added_extension("new");
+            let mut options = File::options();
+            options.write(true).create(true).truncate(true).mode(0o600);
+            let mut file = options.open(&draft)?;
             file.write_all(&serde_json::to_vec(&self.state)?)?;
-            file.as_file().sync_all()?;
-            file.persist(&path)?;
-            if cfg!(unix) {
-                File::open(folder)?.sync_all()
-            } else {
-                Ok(())
-            }
+            file.sync_all()?;
+            fs::rename(draft, &path)?;
+            File::open(folder)?.sync_all()
         };
         write().with_context(|| format!("writing {}", path.display()))
     }
