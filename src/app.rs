@@ -5,7 +5,6 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
-use futures_util::FutureExt;
 use prometheus_client::registry::Registry;
 use tokio::net::TcpListener;
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -13,12 +12,13 @@ use tokio_util::task::TaskTracker;
 use tracing::{error, info, warn};
 
 use crate::admin::{Admin, Reloads, Watched};
-use crate::config::{self, Config, ConfigError};
-use crate::front::tallies::Tallies;
-use crate::front::{Front, listener};
+use crate::background::Background;
+use crate::cluster::Shares;
+use crate::config::{Config, ConfigError, StoreLocation};
+use crate::front::{Front, QuotaSync, listener};
 use crate::jobs::Jobs;
-use crate::pool::{Leases, Pools};
-use crate::store::{Location, OpenError, Store};
+use crate::pool::Pools;
+use crate::store::{OpenError, Store};
 
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
@@ -38,11 +38,12 @@ pub struct Gateway {
     pub admin_address: SocketAddr,
     config: ArcSwap<Config>,
     pools: Arc<Pools>,
-    leases: Leases,
-    tallies: Tallies,
+    shares: Shares,
+    quota_sync: QuotaSync,
     jobs: Jobs,
     front: Arc<Front>,
     reloads: Reloads,
+    background: Background,
     draining: CancellationToken,
     /// What a drain waits for.
     work: TaskTracker,
@@ -58,19 +59,21 @@ impl Gateway {
         let draining = stop.child_token();
 
         let mut registry = Registry::with_prefix("dvgate");
-        // On PostgreSQL, the leases remember what was spent.
-        let restarted = matches!(&config.store, config::Store::Sqlite(file) if file.exists());
-        let store = open_store(&config, address).await?;
+        // On PostgreSQL, the shares remember what was spent.
+        let restarted = matches!(&config.store, StoreLocation::Sqlite(file) if file.exists());
+        let background = Background::default();
+        let store = open_store(&config, address, &background).await?;
         let pools = Arc::new(Pools::start(&config.pools, store.clone(), &mut registry));
         if restarted {
             pools.mind_predecessor();
         }
-        let leases = Leases::start(pools.clone(), store.clone()).await;
+        let shares = Shares::start(pools.clone(), store.clone(), &background).await;
         let jobs = Jobs::start(
             store.clone(),
             pools.clone(),
             config.job_retention,
             &mut registry,
+            &background,
         );
         let front = Arc::new(Front::new(
             config.clone(),
@@ -78,32 +81,42 @@ impl Gateway {
             jobs.clone(),
             &mut registry,
         ));
-        let tallies = Tallies::start(front.clone(), store.clone()).await;
+        let quota_sync = QuotaSync::start(front.clone(), store.clone(), &background).await;
         let reloads = Reloads::register(&mut registry);
         let watched = Watched {
             pools: pools.clone(),
-            leases: leases.clone(),
+            shares: shares.clone(),
             jobs: jobs.clone(),
             front: front.clone(),
             reloads: reloads.clone(),
             draining: draining.clone(),
         };
 
-        work.spawn(listener::serve(callers, front.clone(), draining.clone()));
-        tokio::spawn(Admin::new(registry, watched).serve(operators, stop.clone()));
-        let stopped = stop.clone().cancelled_owned();
-        tokio::spawn(stopped.then(async move |()| store.close().await));
+        let listeners = background.group();
+        let serving = listener::serve(callers, front.clone(), draining.clone());
+        listeners.spawn_vital("listener", work.track_future(serving));
+        listeners.spawn_vital(
+            "admin",
+            Admin::new(registry, watched).serve(operators, stop.clone()),
+        );
+        let (stopped, tasks) = (stop.clone(), background.clone());
+        tokio::spawn(async move {
+            stopped.cancelled().await;
+            tasks.stop().await;
+            store.close().await;
+        });
         info!(%address, %admin_address, tls = config.tls.is_some(), "listening");
         Ok(Self {
             address,
             admin_address,
             config: config.into(),
             pools,
-            leases,
-            tallies,
+            shares,
+            quota_sync,
             jobs,
             front,
             reloads,
+            background,
             draining,
             work,
             _stop: stop.drop_guard(),
@@ -135,7 +148,7 @@ impl Gateway {
         info!("draining");
         self.draining.cancel();
         self.jobs.stop();
-        self.leases.wind_down();
+        self.shares.wind_down();
         self.work.close();
         let finished = async {
             self.work.wait().await;
@@ -146,22 +159,28 @@ impl Gateway {
             Ok(()) => info!("drained"),
             Err(_) => warn!("`drain_timeout` has passed with calls unfinished"),
         }
-        tokio::join!(self.leases.give_back(), self.tallies.flush());
+        tokio::join!(self.shares.give_back(), self.quota_sync.flush());
+        self.background.stop().await;
         self.jobs.store().close().await;
+    }
+
+    /// Resolves if a task that the gateway cannot work without has panicked.
+    pub async fn failed(&self) {
+        self.background.failed().await;
     }
 }
 
-async fn open_store(config: &Config, address: SocketAddr) -> Result<Store, OpenError> {
-    let location = match &config.store {
-        config::Store::Sqlite(path) => Location::File(path.clone()),
-        config::Store::Postgres(url) => Location::Postgres(url.expose().into()),
-    };
+async fn open_store(
+    config: &Config,
+    address: SocketAddr,
+    background: &Background,
+) -> Result<Store, OpenError> {
     // Containers set HOSTNAME, and in them the address alone tells no replica from another.
     let name = match std::env::var("HOSTNAME") {
         Ok(host) => format!("{host}:{}", address.port()),
         Err(_) => address.to_string(),
     };
-    Store::open(&location, &name).await
+    Store::open(&config.store, &name, background).await
 }
 
 fn listen(key: &'static str, address: SocketAddr) -> Result<(TcpListener, SocketAddr), StartError> {

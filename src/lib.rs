@@ -2,13 +2,17 @@
 
 pub mod admin;
 pub mod app;
+pub mod background;
 pub mod cli;
+pub mod cluster;
 pub mod config;
 pub mod dataverse;
 pub mod front;
 pub mod jobs;
 pub mod pool;
+pub mod records;
 pub mod schedule;
 pub mod simulator;
 pub mod store;
 pub mod token;
+pub mod wire;

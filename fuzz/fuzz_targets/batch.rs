@@ -1,7 +1,7 @@
 #![no_main]
 
-use dvgate_fuzz::dataverse::pack::Reply;
-use dvgate_fuzz::dataverse::{AnswerRewriter, Links, Privilege};
+use dvgate::dataverse::pack::BatchAnswer;
+use dvgate::dataverse::{AnswerRewriter, Links, Privilege};
 use dvgate_fuzz::{MULTIPART, labelled, rewrite};
 
 const BATCH: &str = "/api/data/v9.2/$batch";
@@ -52,7 +52,7 @@ libfuzzer_sys::fuzz_target!(|body: &[u8]| {
         .iter()
         .rposition(|&byte| byte == b'\n')
         .map_or(0, |at| at + 1);
-    let parts = |body| Reply::read(&headers, body).expect("it is multipart").parts;
+    let parts = |body| BatchAnswer::read(&headers, body).expect("it is multipart").parts;
     assert!(parts(body).starts_with(&parts(&body[..cut])));
 });
 

@@ -2,7 +2,7 @@
 
 use std::convert::Infallible;
 
-use dvgate_fuzz::jobs::split::{InputError, Limits, SplitError, split};
+use dvgate::records::json::{InputError, SplitLimits, SplitError, split};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
@@ -12,7 +12,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         let result = split(
             input,
             &on.parse().expect("a valid pointer"),
-            Limits::JOB,
+            SplitLimits::JOB,
             |item| {
                 items.push(item.to_vec());
                 Ok::<_, Infallible>(())

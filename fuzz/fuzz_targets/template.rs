@@ -1,6 +1,6 @@
 #![no_main]
 
-use dvgate_fuzz::jobs::template::{Dialect, Template};
+use dvgate::records::template::{UrlDialect, Template};
 use percent_encoding::percent_decode_str;
 
 libfuzzer_sys::fuzz_target!(|value: &str| {
@@ -21,14 +21,14 @@ libfuzzer_sys::fuzz_target!(|value: &str| {
                 .into_owned(),
         )
     };
-    if let Some(literal) = filled(Dialect::OData, "/a(k='", "')") {
+    if let Some(literal) = filled(UrlDialect::OData, "/a(k='", "')") {
         assert!(!literal.replace("''", "").contains('\''));
         assert_eq!(literal.replace("''", "'"), value);
     }
-    if let Some(bare) = filled(Dialect::OData, "/a(", ")") {
+    if let Some(bare) = filled(UrlDialect::OData, "/a(", ")") {
         assert!(bare == value && !bare.contains(['\'', '(', ')', ',', '=', '/', ' ', '$', '@']));
     }
-    if let Some(segment) = filled(Dialect::Plain, "/a/", "/b") {
+    if let Some(segment) = filled(UrlDialect::Plain, "/a/", "/b") {
         assert_eq!(segment, value);
         assert!(
             !segment.is_empty()
@@ -38,7 +38,7 @@ libfuzzer_sys::fuzz_target!(|value: &str| {
         );
     }
 
-    if let Some(template) = Template::parse(value, Dialect::OData)
+    if let Some(template) = Template::parse(value, UrlDialect::OData)
         .ok()
         .filter(|template| !template.has_fields())
     {

@@ -2,7 +2,8 @@
 
 use std::time::{Duration, SystemTime};
 
-use dvgate_fuzz::dataverse::{Cause, Refusal, Remaining};
+use dvgate::dataverse::{Refusal, Remaining};
+use dvgate::schedule::Cause;
 use dvgate_fuzz::{MULTIPART, labelled};
 use http::{HeaderValue, StatusCode};
 

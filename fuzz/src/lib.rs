@@ -1,15 +1,6 @@
-//! The gateway's parsers, included by path so that fuzzing need not build the rest of it.
+//! What the fuzz targets share.
 
-#[path = "../../src/dataverse/mod.rs"]
-pub mod dataverse;
-
-#[path = "../../src/jobs"]
-pub mod jobs {
-    pub mod split;
-    pub mod template;
-}
-
-use dataverse::{BatchError, BatchSummary, Links, RequestRewriter};
+use dvgate::dataverse::{BatchError, BatchSummary, Links, RequestRewriter};
 use http::header::{CONTENT_TYPE, HeaderMap, HeaderValue};
 
 pub const MULTIPART: &str = "multipart/mixed; boundary=b";

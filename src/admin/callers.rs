@@ -17,7 +17,7 @@ type Name = Option<Arc<str>>;
 
 /// Counts are since the start.
 #[derive(Default, Serialize)]
-pub struct Caller {
+pub struct CallerActivity {
     name: Name,
     per_second: f32,
     requests: u64,
@@ -28,7 +28,7 @@ pub struct Caller {
 }
 
 #[derive(Default)]
-pub struct Callers(VecDeque<(Instant, BTreeMap<Name, Caller>)>);
+pub struct Callers(VecDeque<(Instant, BTreeMap<Name, CallerActivity>)>);
 
 impl Callers {
     pub fn record(&mut self, front: &Front, now: Instant) {
@@ -37,21 +37,21 @@ impl Callers {
     }
 
     /// By name, so that rows keep their places on a live page.
-    pub fn report(&self, front: &Front, now: Instant) -> Vec<Caller> {
-        let rated = |(name, mut caller): (Name, Caller)| {
+    pub fn report(&self, front: &Front, now: Instant) -> Vec<CallerActivity> {
+        let rated = |(name, mut caller): (Name, CallerActivity)| {
             if let Some((then, earlier)) = self.0.back() {
                 let before = earlier.get(&name).map_or(0, |it| it.requests);
                 caller.per_second = per_second(caller.requests - before, now - *then);
             }
-            Caller { name, ..caller }
+            CallerActivity { name, ..caller }
         };
         totals(front).into_iter().map(rated).collect()
     }
 }
 
-fn totals(front: &Front) -> BTreeMap<Name, Caller> {
-    let mut callers = BTreeMap::<Name, Caller>::new();
-    for (labels, count) in front.requests() {
+fn totals(front: &Front) -> BTreeMap<Name, CallerActivity> {
+    let mut callers = BTreeMap::<Name, CallerActivity>::new();
+    for (labels, count) in front.requests.all() {
         let caller = callers.entry(labels.caller).or_default();
         caller.requests += count;
         match labels.status {

@@ -8,7 +8,8 @@ use prometheus_client::collector::Collector;
 use prometheus_client::encoding::DescriptorEncoder;
 use prometheus_client::metrics::MetricType;
 
-use super::{Readiness, Watched};
+use super::Watched;
+use super::watched::Readiness;
 use crate::pool::{CredentialState, CredentialStatus, PoolStatus};
 use crate::schedule::{Constraint, Priority};
 

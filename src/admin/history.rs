@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use serde::Serialize;
 
-use crate::pool::{PoolStatus, Tally};
+use crate::pool::{PoolStatus, Totals};
 use crate::schedule::Constraint;
 
 pub const STEP: Duration = Duration::from_secs(1);
@@ -36,7 +36,7 @@ impl History {
     pub fn record(&mut self, pools: &[PoolStatus], now: Instant) {
         let mut earlier = std::mem::take(&mut self.0);
         for pool in pools {
-            let (name, totals) = (&pool.config.name, Totals::of(pool, now));
+            let (name, totals) = (&pool.config.name, Sample::of(pool, now));
             let series = match earlier.remove(name) {
                 None => Series::starting_at(totals),
                 Some(mut series) => {
@@ -62,15 +62,15 @@ impl History {
 }
 
 #[derive(Clone, Copy)]
-struct Totals {
+struct Sample {
     at: Instant,
-    answers: Tally,
-    waits: [Tally; 2],
+    answers: Totals,
+    waits: [Totals; 2],
     throttles: u64,
     environment_throttles: u64,
 }
 
-impl Totals {
+impl Sample {
     fn of(pool: &PoolStatus, at: Instant) -> Self {
         let credentials = || pool.credentials.iter();
         Self {
@@ -84,18 +84,18 @@ impl Totals {
 }
 
 struct Series {
-    last: Totals,
+    last: Sample,
     points: VecDeque<Point>,
 }
 
 impl Series {
-    fn starting_at(last: Totals) -> Self {
+    fn starting_at(last: Sample) -> Self {
         let points = VecDeque::with_capacity(KEPT);
         Self { last, points }
     }
 
     /// A total can fall, when a reload removes a credential or replaces the pool.
-    fn push(&mut self, now: Totals, gauges: Point) {
+    fn push(&mut self, now: Sample, gauges: Point) {
         let last = std::mem::replace(&mut self.last, now);
         let answers = now.answers.count.saturating_sub(last.answers.count);
         if self.points.len() == KEPT {
@@ -116,7 +116,7 @@ pub fn per_second(count: u64, time: Duration) -> f32 {
     tenths(count as f32 / time.max(STEP).as_secs_f32())
 }
 
-fn mean_ms(from: Tally, to: Tally) -> Option<f32> {
+fn mean_ms(from: Totals, to: Totals) -> Option<f32> {
     let count = to.count.saturating_sub(from.count);
     let time = to.time.saturating_sub(from.time);
     (count > 0).then(|| tenths(time.as_secs_f32() * 1e3 / count as f32))
@@ -130,10 +130,10 @@ fn tenths(figure: f32) -> f32 {
 mod tests {
     use super::*;
 
-    fn totals(at: Instant, answers: u64, milliseconds: u64) -> Totals {
-        Totals {
+    fn totals(at: Instant, answers: u64, milliseconds: u64) -> Sample {
+        Sample {
             at,
-            answers: Tally {
+            answers: Totals {
                 count: answers,
                 time: Duration::from_millis(milliseconds),
             },

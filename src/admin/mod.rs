@@ -1,121 +1,15 @@
 //! The operators' listener: metrics, health and the status page. Nothing here changes anything.
 
 mod callers;
+mod diagnosis;
 mod exposition;
 mod gauges;
 mod history;
 mod reloads;
 mod routes;
+mod server;
 mod status;
-mod verdict;
+mod watched;
 
-use std::sync::Arc;
-use std::time::{Duration, Instant};
-
-use axum::serve::Listener;
-use hyper::server::conn::http1;
-use hyper_util::rt::{TokioIo, TokioTimer};
-use hyper_util::service::TowerToHyperService;
-use parking_lot::Mutex;
-use prometheus_client::registry::Registry;
-use serde::Serialize;
-use tokio::net::TcpListener;
-use tokio::time::MissedTickBehavior;
-use tokio_util::sync::CancellationToken;
-
-use self::callers::Callers;
-use self::gauges::Gauges;
-use self::history::History;
 pub use self::reloads::Reloads;
-use crate::front::Front;
-use crate::jobs::Jobs;
-use crate::pool::{Leases, PoolStatus, Pools};
-
-/// Also ends a kept-alive connection that has gone quiet.
-const HEADER_TIMEOUT: Duration = Duration::from_secs(10);
-
-/// The parts of the gateway that operators are told about.
-#[derive(Clone)]
-pub struct Watched {
-    pub pools: Arc<Pools>,
-    pub leases: Leases,
-    pub jobs: Jobs,
-    pub front: Arc<Front>,
-    pub reloads: Reloads,
-    pub draining: CancellationToken,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-enum Readiness {
-    /// The store has not been reached yet.
-    Starting,
-    Ready,
-    Draining,
-}
-
-impl Watched {
-    fn pools(&self) -> Vec<PoolStatus> {
-        self.pools.all().iter().map(|pool| pool.status()).collect()
-    }
-
-    fn readiness(&self) -> Readiness {
-        match self.draining.is_cancelled() {
-            true => Readiness::Draining,
-            false if self.jobs.store().is_ready() => Readiness::Ready,
-            false => Readiness::Starting,
-        }
-    }
-}
-
-pub struct Admin {
-    watched: Watched,
-    registry: Registry,
-    started: Instant,
-    history: Mutex<History>,
-    callers: Mutex<Callers>,
-}
-
-impl Admin {
-    pub fn new(mut registry: Registry, watched: Watched) -> Self {
-        registry.register_collector(Box::new(Gauges::new(watched.clone())));
-        Self {
-            watched,
-            registry,
-            started: Instant::now(),
-            history: Mutex::default(),
-            callers: Mutex::default(),
-        }
-    }
-
-    /// Serves until `stop`, which comes after the drain so that a drain can be watched.
-    pub async fn serve(self, listener: TcpListener, stop: CancellationToken) {
-        let admin = Arc::new(self);
-        let work = async { tokio::join!(admin.sample(), admin.accept(listener, &stop)) };
-        stop.run_until_cancelled(work).await;
-    }
-
-    async fn sample(&self) {
-        let mut ticks = tokio::time::interval(history::STEP);
-        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        loop {
-            ticks.tick().await;
-            let (pools, now) = (self.watched.pools(), Instant::now());
-            self.history.lock().record(&pools, now);
-            self.callers.lock().record(&self.watched.front, now);
-        }
-    }
-
-    async fn accept(self: &Arc<Self>, mut listener: TcpListener, stop: &CancellationToken) {
-        let service = TowerToHyperService::new(routes::all(self.clone()));
-        let mut http = http1::Builder::new();
-        http.timer(TokioTimer::new())
-            .header_read_timeout(HEADER_TIMEOUT);
-        loop {
-            // axum's `accept` waits out a lack of file descriptors.
-            let (tcp, _) = Listener::accept(&mut listener).await;
-            let connection = http.serve_connection(TokioIo::new(tcp), service.clone());
-            tokio::spawn(stop.clone().run_until_cancelled_owned(connection));
-        }
-    }
-}
+pub use self::watched::{Admin, Watched};

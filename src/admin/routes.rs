@@ -9,8 +9,9 @@ use axum::routing::get;
 use axum::{Json, Router};
 use http::{StatusCode, header};
 
-use super::status::Status;
-use super::{Admin, Readiness, exposition};
+use super::status::GatewayStatus;
+use super::watched::Readiness;
+use super::{Admin, exposition};
 
 const SCRIPT: &str = "text/javascript; charset=utf-8";
 
@@ -69,6 +70,6 @@ async fn metrics(State(admin): State<Arc<Admin>>) -> Result<impl IntoResponse, S
     Ok(([(header::CONTENT_TYPE, exposition::MEDIA_TYPE)], text))
 }
 
-async fn status(State(admin): State<Arc<Admin>>) -> Json<Status> {
-    Json(Status::of(&admin))
+async fn status(State(admin): State<Arc<Admin>>) -> Json<GatewayStatus> {
+    Json(GatewayStatus::of(&admin))
 }

@@ -5,35 +5,37 @@ use std::time::{Duration, Instant};
 
 use serde::Serialize;
 
-use super::callers::Caller;
+use super::Admin;
+use super::callers::CallerActivity;
+use super::diagnosis::Diagnosis;
 use super::history::Point;
-use super::verdict::Verdict;
-use super::{Admin, Readiness};
+use super::watched::Readiness;
+use crate::cluster::ReplicaStatus;
 use crate::config::PoolKind;
 use crate::jobs;
-use crate::pool::{CredentialStatus, PoolStatus, ReplicaStatus};
+use crate::pool::{CredentialStatus, PoolStatus};
 use crate::schedule::{Constraint, Priority, Usage};
 
 #[derive(Serialize)]
-pub struct Status {
+pub struct GatewayStatus {
     version: &'static str,
     state: Readiness,
     uptime_seconds: u64,
     last_reload_successful: bool,
     store_reachable: bool,
     jobs: jobs::Snapshot,
-    callers: Vec<Caller>,
-    pools: Vec<Pool>,
+    callers: Vec<CallerActivity>,
+    pools: Vec<PoolView>,
     /// Empty on SQLite.
     replicas: Vec<ReplicaStatus>,
 }
 
-impl Status {
+impl GatewayStatus {
     pub fn of(admin: &Admin) -> Self {
         let watched = &admin.watched;
         let pools = watched.pools().into_iter().map(|pool| {
             let history = admin.history.lock().of(&pool.config.name);
-            Pool::of(&pool, history)
+            PoolView::of(&pool, history)
         });
         Self {
             version: env!("CARGO_PKG_VERSION"),
@@ -44,22 +46,22 @@ impl Status {
             jobs: watched.jobs.snapshot(),
             callers: admin.callers.lock().report(&watched.front, Instant::now()),
             pools: pools.collect(),
-            replicas: watched.leases.replicas(),
+            replicas: watched.shares.replicas(),
         }
     }
 }
 
 #[derive(Serialize)]
-struct Pool {
+struct PoolView {
     name: Arc<str>,
     kind: &'static str,
     /// Without the path, where some APIs carry a key.
     origin: String,
-    verdict: Verdict,
+    verdict: Diagnosis,
     in_flight: u32,
     slots: u32,
     waiting: Waiting,
-    credentials: Vec<Credential>,
+    credentials: Vec<CredentialView>,
     history: Vec<Point>,
 }
 
@@ -69,7 +71,7 @@ struct Waiting {
     bulk: usize,
 }
 
-impl Pool {
+impl PoolView {
     fn of(pool: &PoolStatus, history: Vec<Point>) -> Self {
         Self {
             name: pool.config.name.clone(),
@@ -78,21 +80,21 @@ impl Pool {
                 PoolKind::Http => "http",
             },
             origin: pool.config.url.origin().to_string(),
-            verdict: Verdict::of(pool, &history),
+            verdict: Diagnosis::of(pool, &history),
             in_flight: pool.in_flight(),
             slots: pool.slots(),
             waiting: Waiting {
                 interactive: pool.waiting[Priority::Interactive],
                 bulk: pool.waiting[Priority::Bulk],
             },
-            credentials: pool.credentials.iter().map(Credential::of).collect(),
+            credentials: pool.credentials.iter().map(CredentialView::of).collect(),
             history,
         }
     }
 }
 
 #[derive(Serialize)]
-struct Credential {
+struct CredentialView {
     name: Arc<str>,
     state: &'static str,
     trouble: Option<Arc<str>>,
@@ -101,13 +103,13 @@ struct Credential {
     bench_seconds: Option<f64>,
     token_seconds: Option<f64>,
     window_seconds: f64,
-    slots: Budget,
-    requests: Budget,
-    execution_seconds: Budget,
+    slots: BudgetView,
+    requests: BudgetView,
+    execution_seconds: BudgetView,
     throttles: u64,
 }
 
-impl Credential {
+impl CredentialView {
     fn of(credential: &CredentialStatus) -> Self {
         let (load, whole_seconds) = (&credential.load, |time: Duration| time.as_secs_f64().ceil());
         Self {
@@ -118,7 +120,7 @@ impl Credential {
             bench_seconds: load.benched_for.map(whole_seconds),
             token_seconds: credential.token_expires_in.map(whole_seconds),
             window_seconds: load.window.as_secs_f64(),
-            slots: Budget {
+            slots: BudgetView {
                 used: load.in_flight.into(),
                 limit: Some(load.slots.into()),
             },
@@ -130,12 +132,12 @@ impl Credential {
 }
 
 #[derive(Serialize)]
-struct Budget {
+struct BudgetView {
     used: f64,
     limit: Option<f64>,
 }
 
-impl From<Usage> for Budget {
+impl From<Usage> for BudgetView {
     fn from(Usage { used, limit, .. }: Usage) -> Self {
         Self { used, limit }
     }

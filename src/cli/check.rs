@@ -8,7 +8,7 @@ use std::process::ExitCode;
 
 use futures_util::{StreamExt, stream};
 
-use self::probe::{Problem, User};
+use self::probe::{Finding, User};
 use crate::config::{Config, CredentialConfig, PoolConfig};
 
 const PROBES_AT_ONCE: usize = 8;
@@ -96,11 +96,11 @@ struct Member<'a> {
 }
 
 impl Member<'_> {
-    fn conflict(&self, earlier: &[Self]) -> Option<Problem> {
+    fn conflict(&self, earlier: &[Self]) -> Option<Finding> {
         let same_user =
             |other: &&Self| other.pool.url == self.pool.url && other.user.id == self.user.id;
         if let Some(twin) = earlier.iter().find(same_user) {
-            return Some(Problem::new(
+            return Some(Finding::new(
                 format!(
                     "is the same user as {} of pool {}, so together they overrun its limits",
                     twin.credential.name, twin.pool.name
@@ -114,7 +114,7 @@ impl Member<'_> {
             .filter(|other| other.pool.name == self.pool.name)
             .find_map(|other| Some((&other.credential.name, other.user.roles.as_ref()?)))?;
         (roles != model_roles).then(|| {
-            Problem::new(
+            Finding::new(
                 format!("its roles {roles:?} differ from those of {model}, {model_roles:?}"),
                 "give all users of a pool the same roles, or a call's result depends on who carries it",
             )
@@ -124,7 +124,7 @@ impl Member<'_> {
 
 /// The environment tells only what is left of a budget. The idlest user's figure stands for the
 /// limit, with some slack for calls made a moment ago, such as those of an earlier check.
-fn limits_above_advertised(pool: &PoolConfig, members: &[Member]) -> impl Iterator<Item = Problem> {
+fn limits_above_advertised(pool: &PoolConfig, members: &[Member]) -> impl Iterator<Item = Finding> {
     let remaining = || members.iter().map(|member| member.user.remaining);
     let requests = remaining().filter_map(|left| left.requests).max();
     let execution = remaining().filter_map(|left| left.execution).max();
@@ -138,7 +138,7 @@ fn limits_above_advertised(pool: &PoolConfig, members: &[Member]) -> impl Iterat
         let (configured, advertised) = configured.zip(advertised)?;
         let slack = (configured / 10).max(10);
         (configured.saturating_sub(advertised) > slack).then(|| {
-            Problem::new(
+            Finding::new(
                 format!("`{key}` is {configured}{unit}, but the environment advertises {advertised}{unit}"),
                 format!("lower `{key}`; or, if these users are busy now, check again when they are idle"),
             )
@@ -156,7 +156,7 @@ impl Report {
         writeln!(self.out, "  {verdict:<4}  {subject}: {text}")
     }
 
-    fn problem(&mut self, subject: &str, problem: &Problem) -> io::Result<()> {
+    fn problem(&mut self, subject: &str, problem: &Finding) -> io::Result<()> {
         self.problems += 1;
         self.row("FAIL", subject, &problem.cause)?;
         self.row("", "fix", &problem.fix)

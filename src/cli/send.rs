@@ -16,12 +16,13 @@ use http::{HeaderMap, HeaderName, HeaderValue, Method};
 use indicatif::{HumanCount, ProgressBar, ProgressStyle};
 use url::{Position, Url};
 
-use self::gateway::{Gateway, IDEMPOTENCY_KEY, SPLIT_ON};
-use self::journal::{Journal, Outcome};
+use self::gateway::GatewayClient;
+use self::journal::{Journal, SetAside};
 use self::records::Records;
-use self::run::Run;
-use crate::jobs::split::{Limits, SplitOn};
-use crate::jobs::template::{Dialect, Template};
+use self::run::Load;
+use crate::records::json::{SplitLimits, SplitOn};
+use crate::records::template::{Template, UrlDialect};
+use crate::wire::names;
 
 const BAR: &str = "{wide_bar} {human_pos}/{human_len}  {per_sec:0}  {eta} left";
 const INTERRUPTED: u8 = 130;
@@ -40,7 +41,7 @@ pub struct Args {
     headers: Vec<String>,
     /// The most records in one job; lower it to fit a quota
     #[arg(long, value_name = "N", default_value_t = 50_000,
-          value_parser = clap::value_parser!(u64).range(1..=Limits::JOB.items))]
+          value_parser = clap::value_parser!(u64).range(1..=SplitLimits::JOB.items))]
     records_per_job: u64,
 }
 
@@ -54,23 +55,23 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     } = args;
     let mut headers = parse_headers(&headers)?;
     let split_on = headers
-        .remove(SPLIT_ON)
+        .remove(&names::SPLIT_ON)
         .map_or(Ok(SplitOn::Top), |on| anyhow::Ok(on.to_str()?.parse()?));
     let name = headers
-        .remove(IDEMPOTENCY_KEY)
+        .remove(&names::IDEMPOTENCY_KEY)
         .map(|key| key.to_str().map(str::to_owned))
         .transpose()?;
     let stops_on_error = headers
-        .get("dvgate-on-error")
+        .get(&names::ON_ERROR)
         .is_some_and(|on| on.as_bytes().eq_ignore_ascii_case(b"stop"));
     // Only to tell which records share a URL, which no dialect changes.
     let template = Template::parse(
         &url[Position::BeforePath..Position::AfterQuery],
-        Dialect::Plain,
+        UrlDialect::Plain,
     )?;
-    let gateway = Gateway::new(url, method, headers, &caller_key()?)?;
+    let gateway = GatewayClient::new(url, method, headers, &caller_key()?)?;
 
-    let records = Records::check(&file, split_on.context(SPLIT_ON)?)
+    let records = Records::check(&file, split_on.context(&names::SPLIT_ON)?)
         .with_context(|| file.display().to_string())?;
     let mut journal = Journal::open(&file, records.fingerprint(&gateway.describe_call()), name)?;
     let total = records.count();
@@ -85,7 +86,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let bar = ProgressBar::new(total)
         .with_style(ProgressStyle::with_template(BAR)?)
         .with_position(journal.done());
-    let run = Run::new(&gateway, &mut journal, template, stops_on_error, &bar)?;
+    let run = Load::new(&gateway, &mut journal, template, stops_on_error, &bar)?;
     let ended = tokio::select! {
         result = run.send(records, records_per_job) => Some(result),
         Ok(()) = tokio::signal::ctrl_c() => None,
@@ -108,7 +109,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
 
 fn summarize(journal: Journal, total: u64, bar: &ProgressBar) -> anyhow::Result<ExitCode> {
     let mut out = io::stdout();
-    let [failed, unknown] = Outcome::ALL.map(|outcome| journal.set_aside(outcome));
+    let [failed, unknown] = SetAside::ALL.map(|outcome| journal.set_aside(outcome));
     let succeeded = total - failed - unknown;
     writeln!(
         out,
@@ -122,11 +123,11 @@ fn summarize(journal: Journal, total: u64, bar: &ProgressBar) -> anyhow::Result<
             out,
             "{} failed or were skipped: {}",
             HumanCount(failed),
-            journal.report_path(Outcome::Failed).display()
+            journal.report_path(SetAside::Failed).display()
         )?;
     }
     if unknown > 0 {
-        let path = journal.report_path(Outcome::Unknown);
+        let path = journal.report_path(SetAside::Unknown);
         writeln!(
             out,
             "{} may or may not have been written; check before sending them again: {}",

@@ -36,6 +36,8 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let gateway = Gateway::start(config).await?;
     tokio::select! {
         _ = terminate.recv() => {}
+        // Like a crash, which loses nothing: a drain could not record its outcomes.
+        () = gateway.failed() => anyhow::bail!("an internal fault; see the log, and start dvgate again"),
         _ = interrupt.recv() => {}
         failed = follow(&gateway, &args.config, sources, hangups) => failed?,
     }

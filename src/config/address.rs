@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use url::{Host, Position, Url};
 
-use super::document::{Fault, Field};
+use super::document::{Field, Mistake};
 
 /// An http or https URL that paths are appended to: no query, no password, no final slash.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -74,13 +74,13 @@ pub fn is_loopback(url: &Url) -> bool {
 }
 
 impl Field<'_> {
-    pub(super) fn socket(&self) -> Result<SocketAddr, Fault> {
+    pub(super) fn socket(&self) -> Result<SocketAddr, Mistake> {
         self.string()
             .and_then(|text| text.to_socket_addrs().ok()?.min())
             .ok_or_else(|| self.must_be("an address and a port, such as \"127.0.0.1:8080\""))
     }
 
-    pub(super) fn url(&self) -> Result<Url, Fault> {
+    pub(super) fn url(&self) -> Result<Url, Mistake> {
         let url = Url::parse(self.text()?)
             .ok()
             .filter(|url| matches!(url.scheme(), "http" | "https"))
@@ -91,7 +91,7 @@ impl Field<'_> {
         Ok(url)
     }
 
-    pub(super) fn base_url(&self) -> Result<BaseUrl, Fault> {
+    pub(super) fn base_url(&self) -> Result<BaseUrl, Mistake> {
         match self.url()? {
             url if url.query().is_some() => Err(self.must_be("a URL without a ?query")),
             url => Ok(BaseUrl::on(&url, url.path())),
@@ -99,7 +99,7 @@ impl Field<'_> {
     }
 
     /// Refuses a URL that secrets, tokens or signing keys would cross a network to in the clear.
-    pub(super) fn require_private(&self) -> Result<&Self, Fault> {
+    pub(super) fn require_private(&self) -> Result<&Self, Mistake> {
         match self.url()? {
             url if url.scheme() == "https" || is_loopback(&url) => Ok(self),
             _ => Err(self.must_be("https, or on loopback: OAuth is not safe over plain http")),

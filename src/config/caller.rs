@@ -8,13 +8,15 @@ use std::time::Duration;
 use sha2::{Digest, Sha256};
 use uuid::Uuid;
 
-use super::DAY;
 use super::address::BaseUrl;
 use super::credential::GLOBAL_AUTHORITY;
-use super::document::{Fault, Field, Table};
-use super::pool::{PoolConfig, PoolKind};
+use super::document::{DAY, Field, Mistake, Table};
+use super::pool::PoolConfig;
+use super::pool_kind::PoolKind;
 use super::secret::Secret;
 use super::tls::Trust;
+use crate::dataverse::{Privilege, Privileges};
+use crate::schedule::Priority;
 
 const MIN_KEY_CHARS: usize = 32;
 
@@ -30,7 +32,8 @@ pub struct CallerConfig {
     /// Counts batch parts and split items too.
     pub quota: Option<Allowance>,
     pub read_only: bool,
-    pub allow: Allow,
+    /// The privileged headers that it may send.
+    pub allow: Privileges,
     /// The Entra object id of the user that every call runs as.
     pub act_as: Option<Uuid>,
     pub public_url: Option<BaseUrl>,
@@ -54,25 +57,11 @@ pub struct EntraCaller {
     pub trust: Trust,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Priority {
-    Interactive,
-    Bulk,
-}
-
 /// So many requests in so much time; `per / requests` is at least a nanosecond.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Allowance {
     pub requests: NonZeroU32,
     pub per: Duration,
-}
-
-/// The privileged headers that a caller may send.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Allow {
-    pub impersonation: bool,
-    pub bypass: bool,
-    pub callback: bool,
 }
 
 const KEYS: &[&str] = &[
@@ -92,7 +81,7 @@ const KEYS: &[&str] = &[
 pub(super) fn read_all(
     top: &Table,
     pools: &[Arc<PoolConfig>],
-) -> Result<Vec<Arc<CallerConfig>>, Fault> {
+) -> Result<Vec<Arc<CallerConfig>>, Mistake> {
     let mut callers: Vec<Arc<CallerConfig>> = Vec::new();
     let (mut names, mut keys, mut applications) = (HashSet::new(), HashSet::new(), HashSet::new());
     for table in top.tables("caller", KEYS)? {
@@ -129,11 +118,8 @@ impl CallerConfig {
         pools.is_none_or(|pools| pools.iter().any(|name| **name == *pool))
     }
 
-    fn read(table: &Table, pools: &[Arc<PoolConfig>]) -> Result<Self, Fault> {
-        let priorities = [
-            ("interactive", Priority::Interactive),
-            ("bulk", Priority::Bulk),
-        ];
+    fn read(table: &Table, pools: &[Arc<PoolConfig>]) -> Result<Self, Mistake> {
+        let priorities = Priority::ALL.map(|it| (it.as_str(), it));
         Ok(Self {
             name: table.require("name", "\"mobile\"")?.name()?,
             identity: match (table.get("key"), table.get("entra")) {
@@ -148,7 +134,7 @@ impl CallerConfig {
             rate: table.read("rate", Allowance::read)?,
             quota: table.read("quota", Allowance::read)?,
             read_only: table.flag("read_only")?,
-            allow: table.read("allow", Allow::read)?.unwrap_or_default(),
+            allow: table.read("allow", privileges)?.unwrap_or_default(),
             act_as: table.read("act_as", |field| {
                 // Dataverse takes the nil id to mean no impersonation at all.
                 let user = Uuid::try_parse(field.text()?)
@@ -161,7 +147,7 @@ impl CallerConfig {
     }
 }
 
-fn keys(field: &Field) -> Result<Vec<Secret>, Fault> {
+fn keys(field: &Field) -> Result<Vec<Secret>, Mistake> {
     let key = |item: &Field| match item.secret()? {
         key if key.expose().chars().count() >= MIN_KEY_CHARS => Ok(key),
         _ => Err(item.must_be(format!(
@@ -180,7 +166,7 @@ fn keys(field: &Field) -> Result<Vec<Secret>, Fault> {
     }
 }
 
-fn granted_pools(field: &Field, pools: &[Arc<PoolConfig>]) -> Result<Vec<Arc<str>>, Fault> {
+fn granted_pools(field: &Field, pools: &[Arc<PoolConfig>]) -> Result<Vec<Arc<str>>, Mistake> {
     let known = || pools.iter().map(|pool| &pool.name);
     let granted = |item: &Field| match item.name()? {
         name if known().any(|known| *known == name) => Ok(name),
@@ -193,7 +179,7 @@ fn granted_pools(field: &Field, pools: &[Arc<PoolConfig>]) -> Result<Vec<Arc<str
 }
 
 impl EntraCaller {
-    fn read(field: &Field, pools: &[Arc<PoolConfig>]) -> Result<Self, Fault> {
+    fn read(field: &Field, pools: &[Arc<PoolConfig>]) -> Result<Self, Mistake> {
         let table = field.table(&["tenant_id", "client_id", "audience", "authority"])?;
         let tenant_id = table.require("tenant_id", "\"<directory id>\"")?.id()?;
         let audience = table.require("audience", "\"api://dvgate\"")?;
@@ -222,7 +208,7 @@ impl EntraCaller {
 }
 
 impl Allowance {
-    fn read(field: &Field) -> Result<Self, Fault> {
+    fn read(field: &Field) -> Result<Self, Mistake> {
         let table = field.table(&["requests", "per"])?;
         let requests = table.require("requests", "100")?.count(u32::MAX)?;
         let per = table.require("per", "\"1s\"")?.duration(DAY * 366)?;
@@ -233,17 +219,8 @@ impl Allowance {
     }
 }
 
-impl Allow {
-    fn read(field: &Field) -> Result<Self, Fault> {
-        let mut allow = Self::default();
-        let grants: [(_, fn(&mut Self)); 3] = [
-            ("impersonation", |allow| allow.impersonation = true),
-            ("bypass", |allow| allow.bypass = true),
-            ("callback", |allow| allow.callback = true),
-        ];
-        for item in field.items() {
-            item.choice(&grants)?(&mut allow);
-        }
-        Ok(allow)
-    }
+fn privileges(field: &Field) -> Result<Privileges, Mistake> {
+    let names = Privilege::ALL.map(|it| (it.as_str(), it));
+    let granted = field.items();
+    granted.iter().map(|item| item.choice(&names)).collect()
 }

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use url::Url;
 
 use super::address::{BaseUrl, is_loopback};
-use super::document::{Fault, Field, Table};
-use super::pool::PoolKind;
+use super::document::{Field, Mistake, Table};
+use super::pool_kind::PoolKind;
 use super::secret::Secret;
 use super::tls::ClientCertificate;
 
@@ -60,7 +60,7 @@ pub(super) fn read_all(
     pool: &Table,
     kind: PoolKind,
     token_url: Option<&Url>,
-) -> Result<Vec<Arc<CredentialConfig>>, Fault> {
+) -> Result<Vec<Arc<CredentialConfig>>, Mistake> {
     // The client ids of other issuers are opaque, letter case included.
     let entra = kind == PoolKind::Dataverse || pool.get("tenant_id").is_some();
     let mut credentials: Vec<Arc<CredentialConfig>> = Vec::new();
@@ -112,7 +112,7 @@ pub(super) fn read_all(
 }
 
 /// `None` stands for a managed identity.
-fn proof(table: &Table) -> Result<Option<Proof>, Fault> {
+fn proof(table: &Table) -> Result<Option<Proof>, Mistake> {
     let key = table.get("certificate_key");
     let proof = match (
         table.get("client_secret"),
@@ -151,7 +151,7 @@ pub(super) struct SignIn {
 }
 
 impl SignIn {
-    pub fn read(pool: &Table, url: &BaseUrl) -> Result<Self, Fault> {
+    pub fn read(pool: &Table, url: &BaseUrl) -> Result<Self, Mistake> {
         let tenant = pool.read("tenant_id", Field::id)?;
         let authority = pool.read("authority", |field| field.require_private()?.base_url())?;
         let Some(token_url) = pool.read("token_url", |field| field.require_private()?.url())?

@@ -14,7 +14,7 @@ use uuid::Uuid;
 
 use super::sources::{Sources, Unreadable, line_at};
 
-pub struct Fault {
+pub struct Mistake {
     pub line: usize,
     pub message: String,
 }
@@ -38,8 +38,8 @@ impl<'a> Document<'a> {
     pub fn read<T>(
         &self,
         keys: &[&str],
-        read: impl FnOnce(&Table) -> Result<T, Fault>,
-    ) -> Result<T, Fault> {
+        read: impl FnOnce(&Table) -> Result<T, Mistake>,
+    ) -> Result<T, Mistake> {
         let root = DeTable::parse(self.text).map_err(|error| {
             let offset = error.span().map_or(0, |span| span.start);
             let rest = self.text.get(offset..).unwrap_or_default();
@@ -74,8 +74,8 @@ impl<'a> Document<'a> {
         self.sources.into_inner()
     }
 
-    fn fault(&self, offset: usize, message: impl Display) -> Fault {
-        Fault {
+    fn fault(&self, offset: usize, message: impl Display) -> Mistake {
+        Mistake {
             line: line_at(self.text.as_bytes(), offset),
             message: message.to_string(),
         }
@@ -98,7 +98,7 @@ impl<'a> Table<'a> {
     }
 
     /// `example` is a value to show if the key is missing.
-    pub fn require(&self, key: &str, example: &str) -> Result<&Field<'a>, Fault> {
+    pub fn require(&self, key: &str, example: &str) -> Result<&Field<'a>, Mistake> {
         self.get(key).ok_or_else(|| {
             let table = self.field.key;
             self.fault(format!(
@@ -110,13 +110,13 @@ impl<'a> Table<'a> {
     pub fn read<T>(
         &self,
         key: &str,
-        read: impl FnOnce(&Field<'a>) -> Result<T, Fault>,
-    ) -> Result<Option<T>, Fault> {
+        read: impl FnOnce(&Field<'a>) -> Result<T, Mistake>,
+    ) -> Result<Option<T>, Mistake> {
         self.get(key).map(read).transpose()
     }
 
     /// A switch that is off unless set.
-    pub fn flag(&self, key: &str) -> Result<bool, Fault> {
+    pub fn flag(&self, key: &str) -> Result<bool, Mistake> {
         self.get(key).map_or(Ok(false), |field| {
             let flag = field.value.get_ref().as_bool();
             flag.ok_or_else(|| field.must_be("true or false, without quotes"))
@@ -124,7 +124,7 @@ impl<'a> Table<'a> {
     }
 
     /// The tables of `[[key]]`, each of which may hold only `keys`.
-    pub fn tables(&self, key: &str, keys: &[&str]) -> Result<Vec<Self>, Fault> {
+    pub fn tables(&self, key: &str, keys: &[&str]) -> Result<Vec<Self>, Mistake> {
         let items = self.get(key).map(Field::items).unwrap_or_default();
         items.iter().map(|item| item.table(keys)).collect()
     }
@@ -133,7 +133,7 @@ impl<'a> Table<'a> {
         &self,
         name: &str,
         mut taken: impl Iterator<Item = &'n Arc<str>>,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), Mistake> {
         if taken.any(|taken| **taken == *name) {
             let kind = self.field.key;
             let message = format!("duplicate {kind} name {name:?}; give each {kind} its own");
@@ -142,12 +142,12 @@ impl<'a> Table<'a> {
         Ok(())
     }
 
-    pub fn fault(&self, message: impl Display) -> Fault {
+    pub fn fault(&self, message: impl Display) -> Mistake {
         self.field.fault(message)
     }
 
     /// A fault on the line of `key`, or of the table if the key is absent.
-    pub fn fault_at(&self, key: &str, message: impl Display) -> Fault {
+    pub fn fault_at(&self, key: &str, message: impl Display) -> Mistake {
         self.get(key).unwrap_or(&self.field).fault(message)
     }
 }
@@ -165,11 +165,11 @@ impl<'a> Field<'a> {
         self.document
     }
 
-    pub fn fault(&self, message: impl Display) -> Fault {
+    pub fn fault(&self, message: impl Display) -> Mistake {
         self.document.fault(self.value.span().start, message)
     }
 
-    pub fn must_be(&self, what: impl Display) -> Fault {
+    pub fn must_be(&self, what: impl Display) -> Mistake {
         self.fault(format!("`{}` must be {what}", self.key))
     }
 
@@ -184,7 +184,7 @@ impl<'a> Field<'a> {
         Some(entries.map(field).collect())
     }
 
-    pub fn table(&self, keys: &[&str]) -> Result<Table<'a>, Fault> {
+    pub fn table(&self, keys: &[&str]) -> Result<Table<'a>, Mistake> {
         let known = || keys.join(", ");
         let entries = self
             .entries()
@@ -216,7 +216,7 @@ impl<'a> Field<'a> {
         self.value.get_ref().as_str().map(str::trim)
     }
 
-    pub fn text(&self) -> Result<&'a str, Fault> {
+    pub fn text(&self) -> Result<&'a str, Mistake> {
         match self.string() {
             Some("") => Err(self.fault(format!("`{}` is empty; fill it in", self.key))),
             Some(text) => Ok(text),
@@ -225,7 +225,7 @@ impl<'a> Field<'a> {
     }
 
     /// Text that is safe in a header, a metric's label and a log line.
-    pub fn name(&self) -> Result<Arc<str>, Fault> {
+    pub fn name(&self) -> Result<Arc<str>, Mistake> {
         let name = self.text()?;
         let fits = |c: char| match c {
             _ if c.is_ascii() => c.is_ascii_alphanumeric() || " -_.@".contains(c),
@@ -239,7 +239,7 @@ impl<'a> Field<'a> {
     }
 
     /// An id in Entra. A GUID takes the spelling that Entra gives it in tokens.
-    pub fn id(&self) -> Result<Arc<str>, Fault> {
+    pub fn id(&self) -> Result<Arc<str>, Mistake> {
         let text = self.text()?;
         let id = match Uuid::try_parse(text) {
             Ok(guid) if text.contains('-') => guid.to_string(),
@@ -254,7 +254,7 @@ impl<'a> Field<'a> {
         Ok(id.into())
     }
 
-    pub fn choice<T: Copy>(&self, choices: &[(&str, T)]) -> Result<T, Fault> {
+    pub fn choice<T: Copy>(&self, choices: &[(&str, T)]) -> Result<T, Mistake> {
         let text = self.string().unwrap_or_default();
         let chosen = choices
             .iter()
@@ -268,7 +268,7 @@ impl<'a> Field<'a> {
         })
     }
 
-    pub fn count(&self, max: u32) -> Result<u32, Fault> {
+    pub fn count(&self, max: u32) -> Result<u32, Mistake> {
         let integer = self.value.get_ref().as_integer();
         integer
             .and_then(|integer| u32::from_str_radix(integer.as_str(), integer.radix()).ok())
@@ -276,7 +276,7 @@ impl<'a> Field<'a> {
             .ok_or_else(|| self.must_be(format!("a whole number from 1 to {max}, without quotes")))
     }
 
-    pub fn duration(&self, max: Duration) -> Result<Duration, Fault> {
+    pub fn duration(&self, max: Duration) -> Result<Duration, Mistake> {
         match self.pause(max)? {
             short if short < Duration::from_millis(1) => Err(self.must_be("at least \"1ms\"")),
             duration => Ok(duration),
@@ -284,7 +284,7 @@ impl<'a> Field<'a> {
     }
 
     /// A duration that may be zero.
-    pub fn pause(&self, max: Duration) -> Result<Duration, Fault> {
+    pub fn pause(&self, max: Duration) -> Result<Duration, Mistake> {
         match self.string().map(humantime::parse_duration) {
             Some(Ok(duration)) if duration <= max => Ok(duration),
             Some(Ok(_)) => Err(self.must_be(format!("at most \"{}d\"", max.as_secs() / 86_400))),
@@ -292,3 +292,5 @@ impl<'a> Field<'a> {
         }
     }
 }
+
+pub(super) const DAY: Duration = Duration::from_hours(24);

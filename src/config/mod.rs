@@ -7,169 +7,21 @@ mod address;
 mod caller;
 mod credential;
 mod document;
+mod file;
 mod pool;
+mod pool_kind;
 mod secret;
 mod sources;
+mod store;
 mod tls;
 
-use std::fmt;
-use std::net::{Ipv4Addr, SocketAddr};
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::time::Duration;
-
 pub use address::{BaseUrl, is_loopback};
-pub use caller::{Allow, Allowance, CallerConfig, EntraCaller, Identity, Priority};
+pub use caller::{Allowance, CallerConfig, EntraCaller, Identity};
 pub use credential::{CredentialConfig, Grant, Proof};
-use document::{Document, Fault, Field, Table};
-pub use pool::{PoolConfig, PoolKind};
+pub use file::{Config, ConfigError};
+pub use pool::PoolConfig;
+pub use pool_kind::PoolKind;
 pub use secret::Secret;
 pub use sources::{Sources, Unreadable};
+pub use store::StoreLocation;
 pub use tls::{ClientCertificate, Trust};
-
-const DAY: Duration = Duration::from_hours(24);
-
-#[derive(Debug, Clone)]
-pub struct Config {
-    pub listen: SocketAddr,
-    pub admin_listen: SocketAddr,
-    pub public_url: Option<BaseUrl>,
-    pub store: Store,
-    pub job_retention: Duration,
-    pub drain_timeout: Duration,
-    pub access_log: bool,
-    /// Offers HTTP/2 and HTTP/1.1.
-    pub tls: Option<Arc<rustls::ServerConfig>>,
-    /// In the order of the file; never empty.
-    pub pools: Vec<Arc<PoolConfig>>,
-    /// In the order of the file; never empty.
-    pub callers: Vec<Arc<CallerConfig>>,
-    pub sources: Sources,
-}
-
-/// Where jobs are kept.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Store {
-    Sqlite(PathBuf),
-    Postgres(Secret),
-}
-
-/// Why a configuration was refused, and how to mend it. Holds no secret.
-#[derive(Debug, thiserror::Error)]
-pub struct ConfigError {
-    pub path: PathBuf,
-    pub line: Option<usize>,
-    pub message: String,
-    /// The files read up to the error: a change to one of them may cure it.
-    pub sources: Sources,
-}
-
-impl fmt::Display for ConfigError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}", self.path.display())?;
-        if let Some(line) = self.line {
-            write!(f, ", line {line}")?;
-        }
-        write!(f, ": {}", self.message)
-    }
-}
-
-impl Config {
-    pub fn load(path: impl AsRef<Path>) -> Result<Self, ConfigError> {
-        let path = path.as_ref();
-        let mut sources = Sources::default();
-        match sources.read(path) {
-            Ok(text) => Self::resolve(&text, path, sources),
-            Err(cause) => Err(ConfigError {
-                path: path.into(),
-                line: None,
-                message: match cause {
-                    Unreadable::Missing => {
-                        format!("{cause}; write one with `dvgate init`, or name it with --config")
-                    }
-                    _ => cause.to_string(),
-                },
-                sources,
-            }),
-        }
-    }
-
-    /// Reads `text` as if it were the file at `path`, where its relative paths start.
-    pub fn parse(text: &str, path: impl AsRef<Path>) -> Result<Self, ConfigError> {
-        Self::resolve(text, path.as_ref(), Sources::default())
-    }
-
-    fn resolve(text: &str, path: &Path, sources: Sources) -> Result<Self, ConfigError> {
-        let document = Document::new(text, path, sources);
-        let config = document.read(KEYS, Self::read);
-        let sources = document.into_sources();
-        match config {
-            Ok(config) => Ok(Self { sources, ..config }),
-            Err(fault) => Err(ConfigError {
-                path: path.into(),
-                line: Some(fault.line),
-                message: fault.message,
-                sources,
-            }),
-        }
-    }
-
-    fn read(top: &Table) -> Result<Self, Fault> {
-        let local = |port| SocketAddr::from((Ipv4Addr::LOCALHOST, port));
-        let listen = top.read("listen", Field::socket)?.unwrap_or(local(8080));
-        let admin_listen = top
-            .read("admin_listen", Field::socket)?
-            .unwrap_or(local(9090));
-        if listen == admin_listen && listen.port() != 0 {
-            let message = "`listen` and `admin_listen` are the same; give each its own port";
-            return Err(top.fault_at("admin_listen", message));
-        }
-        let pools = pool::read_all(top)?;
-        Ok(Self {
-            listen,
-            admin_listen,
-            public_url: top.read("public_url", Field::base_url)?,
-            store: top
-                .read("store", Store::read)?
-                .unwrap_or_else(|| Store::Sqlite(top.document().locate("dvgate.db"))),
-            job_retention: top
-                .read("job_retention", |field| field.duration(DAY * 3660))?
-                .unwrap_or(DAY * 7),
-            drain_timeout: top
-                .read("drain_timeout", |field| field.pause(DAY))?
-                .unwrap_or(Duration::from_mins(2)),
-            access_log: top.flag("access_log")?,
-            tls: top.read("tls", tls::read_server)?,
-            callers: caller::read_all(top, &pools)?,
-            pools,
-            sources: Sources::default(),
-        })
-    }
-}
-
-const KEYS: &[&str] = &[
-    "listen",
-    "admin_listen",
-    "public_url",
-    "store",
-    "job_retention",
-    "drain_timeout",
-    "access_log",
-    "tls",
-    "pool",
-    "caller",
-];
-
-impl Store {
-    fn read(field: &Field) -> Result<Self, Fault> {
-        let place = field.secret()?;
-        match place.expose().split_once("://") {
-            Some(("postgres" | "postgresql", _)) => Ok(Self::Postgres(place)),
-            // A connection string taken for a path would put its password in a file name.
-            None if !place.expose().to_lowercase().contains("password=") => {
-                Ok(Self::Sqlite(field.document().locate(place.expose())))
-            }
-            _ => Err(field.must_be("the path of a SQLite file, or a postgres:// URL")),
-        }
-    }
-}

@@ -5,17 +5,11 @@ use std::time::Duration;
 
 use http::{HeaderMap, HeaderName, HeaderValue, header};
 
-use super::DAY;
 use super::address::BaseUrl;
 use super::credential::{self, CredentialConfig, SignIn};
-use super::document::{Fault, Field, Table};
+use super::document::{DAY, Field, Mistake, Table};
+use super::pool_kind::PoolKind;
 use super::tls::Trust;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum PoolKind {
-    Dataverse,
-    Http,
-}
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct PoolConfig {
@@ -71,7 +65,7 @@ const KEYS: &[&str] = &[
     "credential",
 ];
 
-pub(super) fn read_all(top: &Table) -> Result<Vec<Arc<PoolConfig>>, Fault> {
+pub(super) fn read_all(top: &Table) -> Result<Vec<Arc<PoolConfig>>, Mistake> {
     let mut pools: Vec<Arc<PoolConfig>> = Vec::new();
     for table in top.tables("pool", KEYS)? {
         let pool = PoolConfig::read(&table)?;
@@ -98,7 +92,7 @@ impl PoolConfig {
         self.kind == PoolKind::Http && self.concurrency == 1
     }
 
-    fn read(table: &Table) -> Result<Self, Fault> {
+    fn read(table: &Table) -> Result<Self, Mistake> {
         let name = table.require("name", "\"crm\"")?.name()?;
         let kinds = [("dataverse", PoolKind::Dataverse), ("http", PoolKind::Http)];
         let kind = table
@@ -154,7 +148,7 @@ impl PoolConfig {
     }
 
     /// A key without effect means that its author expects something that will not happen.
-    fn check_keys_apply(&self, table: &Table) -> Result<(), Fault> {
+    fn check_keys_apply(&self, table: &Table) -> Result<(), Mistake> {
         let refuse = |keys: &[&str], why: &str| match keys.iter().find_map(|key| table.get(key)) {
             Some(field) => Err(field.fault(format!("`{}` {why}", field.key))),
             None => Ok(()),
@@ -190,12 +184,12 @@ fn environment(url: &BaseUrl) -> BaseUrl {
     BaseUrl::on(url.url(), &path[..api.unwrap_or(path.len())])
 }
 
-fn scope(field: &Field) -> Result<Arc<str>, Fault> {
+fn scope(field: &Field) -> Result<Arc<str>, Mistake> {
     let scope = field.string().map(Into::into);
     scope.ok_or_else(|| field.must_be("text in quotes"))
 }
 
-fn prefix(field: &Field) -> Result<Arc<str>, Fault> {
+fn prefix(field: &Field) -> Result<Arc<str>, Mistake> {
     let text = field.text()?;
     let prefix = text.trim_end_matches('/');
     let plain = |segment: &str| {
@@ -217,7 +211,7 @@ fn prefix(field: &Field) -> Result<Arc<str>, Fault> {
     Ok(prefix.into())
 }
 
-fn headers(field: &Field) -> Result<HeaderMap, Fault> {
+fn headers(field: &Field) -> Result<HeaderMap, Mistake> {
     const FRAMING: [HeaderName; 5] = [
         header::CONNECTION,
         header::CONTENT_LENGTH,

@@ -6,7 +6,7 @@ use std::path::Path;
 use secrecy::{ExposeSecret, SecretString};
 use subtle::ConstantTimeEq;
 
-use super::document::{Fault, Field};
+use super::document::{Field, Mistake};
 use super::sources::{Unreadable, read_text};
 
 /// Text that shows in no `Debug` output and is wiped when dropped.
@@ -42,7 +42,7 @@ impl Eq for Secret {}
 
 impl Field<'_> {
     /// A secret of one line.
-    pub(super) fn secret(&self) -> Result<Secret, Fault> {
+    pub(super) fn secret(&self) -> Result<Secret, Mistake> {
         let secret = self
             .string()
             .map_or_else(|| self.elsewhere(), |text| Ok(Secret::new(text)))?;
@@ -57,7 +57,7 @@ impl Field<'_> {
     }
 
     /// PEM text: written like a secret, but a plain string is a path unless it is itself PEM.
-    pub(super) fn pem(&self) -> Result<Secret, Fault> {
+    pub(super) fn pem(&self) -> Result<Secret, Mistake> {
         let pem = match self.string() {
             Some(text) if text.contains("-----BEGIN") => Secret::new(text),
             Some(_) => self.file()?,
@@ -67,7 +67,7 @@ impl Field<'_> {
         Ok(Secret::new(&lines.join("\n")))
     }
 
-    fn elsewhere(&self) -> Result<Secret, Fault> {
+    fn elsewhere(&self) -> Result<Secret, Mistake> {
         match self.entries().as_deref() {
             Some([place]) if place.key == "env" => place.variable(),
             Some([default, place] | [place, default])
@@ -82,7 +82,7 @@ impl Field<'_> {
         }
     }
 
-    fn variable(&self) -> Result<Secret, Fault> {
+    fn variable(&self) -> Result<Secret, Mistake> {
         let name = self.text()?;
         let value = env::var(name).map(|value| Secret::new(&value));
         value
@@ -102,7 +102,7 @@ impl Field<'_> {
             })
     }
 
-    fn file(&self) -> Result<Secret, Fault> {
+    fn file(&self) -> Result<Secret, Mistake> {
         let path = self.document().locate(self.text()?);
         let text = self.document().read_file(&path);
         text.map(|text| Secret::new(&text))

@@ -11,7 +11,7 @@ use rustls::{ClientConfig, RootCertStore, ServerConfig, SignatureAlgorithm};
 use rustls_platform_verifier::Verifier;
 use sha2::{Digest, Sha256};
 
-use super::document::{Fault, Field};
+use super::document::{Field, Mistake};
 use super::secret::Secret;
 
 /// Whom an upstream's certificate may come from: the system's authorities and `ca_certificate`.
@@ -44,7 +44,7 @@ impl Trust {
         self.client.get_or_init(build).clone()
     }
 
-    pub(super) fn read(field: &Field) -> Result<Self, Fault> {
+    pub(super) fn read(field: &Field) -> Result<Self, Mistake> {
         let added = certificates(field, &field.pem()?)?;
         let (_, unusable) = RootCertStore::empty().add_parsable_certificates(added.clone());
         if unusable > 0 {
@@ -81,7 +81,7 @@ pub struct ClientCertificate {
 
 impl ClientCertificate {
     /// The key stands in the certificate's own file unless `key` names another.
-    pub(super) fn read(certificate: &Field, key: Option<&Field>) -> Result<Self, Fault> {
+    pub(super) fn read(certificate: &Field, key: Option<&Field>) -> Result<Self, Mistake> {
         let pem = certificate.pem()?;
         let chain = certificates(certificate, &pem)?;
         let (key, pem) = match key {
@@ -114,7 +114,7 @@ impl ClientCertificate {
 const DEFAULTS_AGREE: &str = "the default provider supports the default TLS versions";
 const MISMATCH: &str = "the private key does not belong to the certificate; use the matching pair";
 
-pub(super) fn read_server(field: &Field) -> Result<Arc<ServerConfig>, Fault> {
+pub(super) fn read_server(field: &Field) -> Result<Arc<ServerConfig>, Mistake> {
     let table = field.table(&["certificate", "key"])?;
     let certificate = table.require("certificate", "\"cert.pem\"")?;
     let key = table.require("key", "\"key.pem\"")?;
@@ -140,7 +140,7 @@ fn provider() -> Arc<CryptoProvider> {
     aws_lc_rs::default_provider().into()
 }
 
-fn certificates(field: &Field, pem: &Secret) -> Result<Vec<CertificateDer<'static>>, Fault> {
+fn certificates(field: &Field, pem: &Secret) -> Result<Vec<CertificateDer<'static>>, Mistake> {
     CertificateDer::pem_slice_iter(pem.expose().as_bytes())
         .collect::<Result<Vec<_>, _>>()
         .ok()
@@ -148,7 +148,7 @@ fn certificates(field: &Field, pem: &Secret) -> Result<Vec<CertificateDer<'stati
         .ok_or_else(|| field.must_be("a PEM file with a BEGIN CERTIFICATE section"))
 }
 
-fn private_key(field: &Field, pem: &Secret) -> Result<PrivateKeyDer<'static>, Fault> {
+fn private_key(field: &Field, pem: &Secret) -> Result<PrivateKeyDer<'static>, Mistake> {
     PrivateKeyDer::from_pem_slice(pem.expose().as_bytes()).map_err(|_| {
         field.must_be("a PEM file with a BEGIN PRIVATE KEY section that has no password")
     })

@@ -4,6 +4,8 @@ use std::time::{Duration, SystemTime};
 
 use http::header::{HeaderMap, HeaderName, RETRY_AFTER};
 
+use super::text::split_once;
+
 static REQUESTS_LEFT: HeaderName =
     HeaderName::from_static("x-ms-ratelimit-burst-remaining-xrm-requests");
 static SECONDS_LEFT: HeaderName =
@@ -53,7 +55,7 @@ pub(super) fn thousandths(text: &[u8]) -> Option<u64> {
     let text = text.trim_ascii();
     let unsigned = text.strip_prefix(b"-").unwrap_or(text);
     unsigned.first().filter(|first| first.is_ascii_digit())?;
-    let (whole, fraction) = super::split_once(unsigned, b'.').unwrap_or((unsigned, b""));
+    let (whole, fraction) = split_once(unsigned, b'.').unwrap_or((unsigned, b""));
     let whole = whole.iter().filter(|&&byte| byte != b',');
     let value = whole
         .chain(fraction.iter().chain(b"000").take(3))

@@ -8,7 +8,8 @@ use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::{after, is_one_of, mentions, target};
+use super::target;
+use super::text::{after, is_one_of, mentions};
 
 const NAMESPACE: &str = "Microsoft.Dynamics.CRM.";
 const ROW_DETAILS: &str = "BulkApiErrorDetails";

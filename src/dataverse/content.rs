@@ -2,7 +2,8 @@
 
 use http::header::{CONTENT_ENCODING, CONTENT_TYPE, HeaderMap, HeaderValue};
 
-use super::{after, is_one_of, mentions, split_once, target};
+use super::target;
+use super::text::{after, is_one_of, mentions, split_once};
 
 /// Headers and query parameters that only come with a file's content.
 const FILE_MARKS: &[&str] = &[

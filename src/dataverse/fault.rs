@@ -2,6 +2,8 @@
 
 use serde_json::Value;
 
+use super::text::BOM;
+
 /// The code and message of an error, from an OData body or from the flat form that some 429s have.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Fault {
@@ -13,7 +15,7 @@ pub struct Fault {
 impl Fault {
     /// A body that is not JSON, or was cut short, is taken as the message.
     pub fn read(body: &[u8]) -> Self {
-        let json = body.strip_prefix(super::BOM).unwrap_or(body);
+        let json = body.strip_prefix(BOM).unwrap_or(body);
         let Ok(document) = serde_json::from_slice::<Value>(json) else {
             let message = String::from_utf8_lossy(body).into_owned();
             return Self {

@@ -1,10 +1,9 @@
 //! What a request asks for beyond reading data as the pool's user.
 
-use std::fmt;
-
 use http::{HeaderMap, Method};
 
-use super::{is_one_of, mentions, target};
+use super::target;
+use super::text::{is_one_of, mentions};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, serde::Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -18,7 +17,15 @@ pub enum Privilege {
 }
 
 impl Privilege {
-    const ALL: [Self; 3] = [Self::Impersonation, Self::Bypass, Self::Callback];
+    pub const ALL: [Self; 3] = [Self::Impersonation, Self::Bypass, Self::Callback];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Impersonation => "impersonation",
+            Self::Bypass => "bypass",
+            Self::Callback => "callback",
+        }
+    }
 
     pub fn of_header(name: &[u8], value: &[u8]) -> Option<Self> {
         if name.eq_ignore_ascii_case(b"prefer") {
@@ -49,16 +56,6 @@ impl Privilege {
                 .take(opening.len())
                 .eq(opening.bytes())
                 .then_some(privilege)
-        })
-    }
-}
-
-impl fmt::Display for Privilege {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Impersonation => "impersonation",
-            Self::Bypass => "bypass",
-            Self::Callback => "callback",
         })
     }
 }

@@ -6,6 +6,7 @@ use http::{HeaderMap, StatusCode};
 
 use super::budget::{retry_after, stated_pause, thousandths};
 use super::{Fault, bulk, pack, target};
+use crate::schedule::{Cause, Throttle};
 
 const TOO_MANY_REQUESTS: u32 = 0x8007_2322;
 const TOO_MUCH_TIME: u32 = 0x8007_2321;
@@ -23,32 +24,6 @@ pub enum Refusal {
     NotAUser(Exclusion),
     /// The database rolled the call back to end a deadlock.
     Deadlock,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Throttle {
-    pub cause: Cause,
-    pub retry_after: Duration,
-}
-
-/// The limit behind a 429, with the figures that its message gives. A figure is never zero.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Cause {
-    Requests {
-        limit: Option<u32>,
-        window: Option<Duration>,
-    },
-    ExecutionTime {
-        limit: Option<Duration>,
-        window: Option<Duration>,
-    },
-    Concurrency {
-        limit: Option<u32>,
-    },
-    /// The answer does not say, so the user is assumed to be over some limit.
-    User,
-    /// A lock, the database or a feature's own limit: another user would fare no better.
-    Environment,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
@@ -80,16 +55,16 @@ impl Refusal {
         body: &[u8],
         now: SystemTime,
     ) -> Option<Self> {
-        if let Some(reply) = pack::Reply::read(headers, body) {
+        if let Some(reply) = pack::BatchAnswer::read(headers, body) {
             // Whatever else stopped a batch, its earlier parts ran, so it cannot be sent again.
             return (status == StatusCode::TOO_MANY_REQUESTS)
-                .then(|| Self::PartlyExecuted(Throttle::inside(&reply, headers, now)));
+                .then(|| Self::PartlyExecuted(throttle_inside(&reply, headers, now)));
         }
         let fault = Fault::read(body);
         match (status.as_u16(), fault.code) {
             (429, _) => {
                 let throttle = Throttle {
-                    cause: Cause::of(target, &fault),
+                    cause: cause_of(target, &fault),
                     retry_after: retry_after(headers, now),
                 };
                 Some(match bulk::blames_rows(body) {
@@ -107,89 +82,67 @@ impl Refusal {
     }
 }
 
-impl Throttle {
-    /// The longest wait among refused parts that name a user's limit. A part does not say what it
-    /// answers, so one that names none could be a search, which has limits of its own.
-    pub(super) fn among(refused: &[pack::Part], now: SystemTime) -> Option<Self> {
-        let throttles = refused.iter().map(|part| Self {
-            cause: Cause::of("", &Fault::read(&part.body)),
-            retry_after: retry_after(&part.headers, now),
-        });
-        throttles
-            .filter(|throttle| !matches!(throttle.cause, Cause::User | Cause::Environment))
-            .max_by_key(|throttle| throttle.retry_after)
-    }
+/// The longest wait among refused parts that name a user's limit. A part does not say what it
+/// answers, so one that names none could be a search, which has limits of its own.
+pub(super) fn throttle_among(refused: &[pack::PartAnswer], now: SystemTime) -> Option<Throttle> {
+    let throttles = refused.iter().map(|part| Throttle {
+        cause: cause_of("", &Fault::read(&part.body)),
+        retry_after: retry_after(&part.headers, now),
+    });
+    throttles
+        .filter(|throttle| !matches!(throttle.cause, Cause::User | Cause::Environment))
+        .max_by_key(|throttle| throttle.retry_after)
+}
 
-    fn inside(reply: &pack::Reply, outer: &HeaderMap, now: SystemTime) -> Self {
-        let refused = reply
-            .parts
-            .iter()
-            .find(|part| part.status == StatusCode::TOO_MANY_REQUESTS);
-        let inner_pause = refused.and_then(|part| stated_pause(&part.headers, now));
-        Self {
-            cause: refused.map_or(Cause::User, |part| Cause::of("", &Fault::read(&part.body))),
-            retry_after: inner_pause
-                .max(stated_pause(outer, now))
-                .unwrap_or_else(|| retry_after(outer, now)),
-        }
+fn throttle_inside(reply: &pack::BatchAnswer, outer: &HeaderMap, now: SystemTime) -> Throttle {
+    let refused = reply
+        .parts
+        .iter()
+        .find(|part| part.status == StatusCode::TOO_MANY_REQUESTS);
+    let inner_pause = refused.and_then(|part| stated_pause(&part.headers, now));
+    Throttle {
+        cause: refused.map_or(Cause::User, |part| cause_of("", &Fault::read(&part.body))),
+        retry_after: inner_pause
+            .max(stated_pause(outer, now))
+            .unwrap_or_else(|| retry_after(outer, now)),
     }
 }
 
-impl Cause {
-    pub fn is_about_user(self) -> bool {
-        self != Self::Environment
-    }
-
-    /// A name for metrics and logs.
-    pub fn label(self) -> &'static str {
-        match self {
-            Self::Requests { .. } => "requests",
-            Self::ExecutionTime { .. } => "execution_time",
-            Self::Concurrency { .. } => "concurrency",
-            Self::User => "unknown",
-            Self::Environment => "environment",
-        }
-    }
-
-    fn of(target: &str, fault: &Fault) -> Self {
-        let message = fault.message.to_ascii_lowercase();
-        let limit = figure_after(&message, "limit of")
-            .map(|n| n / 1000)
-            .filter(|&n| n > 0);
-        let count = limit.and_then(|n| u32::try_from(n).ok());
-        let window = figure_after(&message, "window of")
-            .filter(|&n| n > 0)
-            .map(Duration::from_millis);
-        let code_by_message = || {
-            let openings = [
-                ("number of requests exceeded", TOO_MANY_REQUESTS),
-                ("combined execution time", TOO_MUCH_TIME),
-                ("number of concurrent requests exceeded", TOO_MANY_AT_ONCE),
-            ];
-            openings
-                .into_iter()
-                .find_map(|(words, code)| message.contains(words).then_some(code))
-        };
-        let names_the_environment = [
-            "cannot start the requested operation",
-            "too many concurrent requests detected",
-        ]
-        .iter()
-        .any(|words| message.contains(words));
-        match fault.code.or_else(code_by_message) {
-            Some(TOO_MANY_REQUESTS) => Self::Requests {
-                limit: count,
-                window,
-            },
-            Some(TOO_MUCH_TIME) => Self::ExecutionTime {
-                limit: limit.map(Duration::from_millis),
-                window,
-            },
-            Some(TOO_MANY_AT_ONCE) => Self::Concurrency { limit: count },
-            Some(_) => Self::Environment,
-            None if names_the_environment || target::is_search(target) => Self::Environment,
-            None => Self::User,
-        }
+fn cause_of(target: &str, fault: &Fault) -> Cause {
+    let message = fault.message.to_ascii_lowercase();
+    let limit = figure_after(&message, "limit of")
+        .map(|n| n / 1000)
+        .filter(|&n| n > 0);
+    let count = limit.and_then(|n| u32::try_from(n).ok());
+    let window = figure_after(&message, "window of")
+        .filter(|&n| n > 0)
+        .map(Duration::from_millis);
+    let code_by_message = || {
+        let openings = [
+            ("number of requests exceeded", TOO_MANY_REQUESTS),
+            ("combined execution time", TOO_MUCH_TIME),
+            ("number of concurrent requests exceeded", TOO_MANY_AT_ONCE),
+        ];
+        openings
+            .into_iter()
+            .find_map(|(words, code)| message.contains(words).then_some(code))
+    };
+    let names_the_environment = [
+        "cannot start the requested operation",
+        "too many concurrent requests detected",
+    ]
+    .iter()
+    .any(|words| message.contains(words));
+    match fault.code.or_else(code_by_message) {
+        Some(TOO_MANY_REQUESTS) => Cause::Requests { limit, window },
+        Some(TOO_MUCH_TIME) => Cause::ExecutionTime {
+            limit: limit.map(Duration::from_millis),
+            window,
+        },
+        Some(TOO_MANY_AT_ONCE) => Cause::Concurrency { limit: count },
+        Some(_) => Cause::Environment,
+        None if names_the_environment || target::is_search(target) => Cause::Environment,
+        None => Cause::User,
     }
 }
 

@@ -8,7 +8,9 @@ use http::{HeaderMap, Method};
 use super::batch::{self, BatchError, BatchLinks, BatchSummary, Side};
 use super::content::{content_type, is_encoded, is_json, is_upload};
 use super::links::JsonLinks;
-use super::{Links, Throttle, is_batch, target};
+use super::refusal::throttle_among;
+use super::{Links, is_batch, target};
+use crate::schedule::Throttle;
 
 #[derive(Debug)]
 enum Format {
@@ -51,7 +53,7 @@ impl AnswerRewriter {
     pub fn throttle(&self, now: impl FnOnce() -> SystemTime) -> Option<Throttle> {
         match &self.format {
             Format::Batch(batch) if !batch.refused().is_empty() => {
-                Throttle::among(batch.refused(), now())
+                throttle_among(batch.refused(), now())
             }
             _ => None,
         }

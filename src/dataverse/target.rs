@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use percent_encoding::percent_decode;
 
-use super::{after, is_one_of, mentions, split_once};
+use super::text::{after, is_one_of, mentions, split_once};
 
 /// Whether the service could take this for `$batch`, however it is spelled.
 pub fn is_batch(target: impl AsRef<[u8]>) -> bool {

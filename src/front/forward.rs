@@ -6,17 +6,19 @@ use http_body::Body as _;
 use hyper::body::Incoming;
 
 use super::Front;
-use super::address::Address;
-use super::caller::Caller;
-use super::intake::Intake;
-use super::jobs::{JobOptions, Submission};
-use super::options::{Options, steering};
-use super::policy::{self, Demand};
-use super::site::Route;
+use super::call::address::Address;
+use super::call::intake::Intake;
+use super::call::options::{Options, steering};
+use super::call::policy;
+use super::call::policy::Demand;
+use super::callers::caller::Caller;
+use super::jobs_api::{JobOptions, Submission};
+use super::routes::Route;
 use crate::config::PoolKind;
 use crate::dataverse::Links;
 use crate::jobs::Split;
-use crate::pool::{Call, Failure, Patience, Payload, Problem, Repeat, Target, headers};
+use crate::pool::{Call, Failure, Patience, Repeat};
+use crate::wire::{Payload, Problem, Target, headers};
 
 impl Front {
     pub(super) async fn forward(

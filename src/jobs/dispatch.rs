@@ -11,7 +11,8 @@ use futures_util::future::join_all;
 use tokio::task::JoinSet;
 use tokio::time::{MissedTickBehavior, interval};
 
-use super::{Shared, run::Run};
+use super::Shared;
+use super::run::Run;
 use crate::store::{Claimed, Kind, Lane, Topic};
 
 /// Covers for a lost signal.

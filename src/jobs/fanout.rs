@@ -6,19 +6,20 @@ use std::time::Duration;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
-use super::flight::{Fate, Flight, Landing, Route};
-use super::listing::Listing;
+use super::batch_call::{BatchCall, BatchResult, ItemResult, Route};
 use super::packing::Packing;
 use super::plan::{ITEM_OVERHEAD, Order, Plan};
-use super::reply::Reply;
+use super::probe::BatchProbe;
+use super::reply::BufferedAnswer;
 use super::request::Request;
 use super::run::Run;
 use super::sizing::Sizer;
 use super::source::{Next, Shape, Source};
 use crate::config::PoolKind;
 use crate::dataverse::pack;
-use crate::pool::{Pool, Target};
-use crate::store::{Body, Item, ItemState, OnError, Step};
+use crate::pool::Pool;
+use crate::store::{Item, ItemState, OnError, Step, StoredBody};
+use crate::wire::Target;
 
 const READ_AHEAD_BYTES: usize = 4 << 20;
 const IN_FLIGHT_BYTES: usize = 16 << 20;
@@ -32,7 +33,7 @@ const FIRST_BATCH: usize = 10;
 const FIRST_BULK: usize = 100;
 
 /// Returns nothing if the run stopped first.
-pub async fn run(run: &Arc<Run>, request: Request, input: Body) -> Option<()> {
+pub async fn run(run: &Arc<Run>, request: Request, input: StoredBody) -> Option<()> {
     let pool = run.pool()?;
     let config = pool.config();
     let shape = Shape::new(&request, config.clone()).ok()?;
@@ -60,8 +61,8 @@ pub async fn run(run: &Arc<Run>, request: Request, input: Body) -> Option<()> {
         sizer: Sizer::new(first, spread, config.timeout),
         route: Arc::new(Route { request, packing }),
         order,
-        flights: JoinSet::new(),
-        flying_bytes: 0,
+        calls: JoinSet::new(),
+        bytes_in_flight: 0,
         waiting: 0,
         turn_taken,
         turns,
@@ -87,7 +88,7 @@ fn choose_packing(
     let Some(batch) = batch.filter(|_| config.kind == PoolKind::Dataverse) else {
         return Packing::None;
     };
-    let batch = Box::new(Listing::new(request, &run.job.caller, pool, batch));
+    let batch = Box::new(BatchProbe::new(request, &run.job.caller, pool, batch));
     match (order, run.job.on_error()) {
         (Order::ByRecord, OnError::Continue) => Packing::Batch(batch, pack::OnError::Continue),
         // The service would go on with the other batches in flight after an item has failed.
@@ -105,8 +106,8 @@ struct Fanout<'a> {
     sizer: Sizer,
     route: Arc<Route>,
     order: Order,
-    flights: JoinSet<Landing>,
-    flying_bytes: usize,
+    calls: JoinSet<BatchResult>,
+    bytes_in_flight: usize,
     /// Flights that have not had their turn.
     waiting: usize,
     turn_taken: mpsc::Sender<Duration>,
@@ -124,8 +125,8 @@ impl Fanout<'_> {
             tokio::select! {
                 biased;
                 Some(waited) = self.turns.recv() => self.note_turn(waited),
-                landing = self.flights.join_next() => match landing {
-                    Some(Ok(landing)) => self.land(landing),
+                result = self.calls.join_next() => match result {
+                    Some(Ok(result)) => self.note_result(result),
                     Some(Err(panic)) => std::panic::resume_unwind(panic.into_panic()),
                     None => break,
                 },
@@ -140,7 +141,7 @@ impl Fanout<'_> {
         }
     }
 
-    /// Starts one more flight, if there is room and anything to carry.
+    /// Starts one more call, if there is room and anything to carry.
     async fn launch(&mut self) -> Option<()> {
         let pool = self.run.pool()?;
         let parallelism = match (self.order, self.route.request.pace.parallelism) {
@@ -149,15 +150,15 @@ impl Fanout<'_> {
                 .map_or(usize::MAX, |n| n.get() as usize)
                 .min(pool.capacity()),
         };
-        let full = self.flights.len() >= parallelism.max(1)
+        let full = self.calls.len() >= parallelism.max(1)
             || self.waiting >= MOST_WAITING
-            || self.flying_bytes >= IN_FLIGHT_BYTES;
+            || self.bytes_in_flight >= IN_FLIGHT_BYTES;
         if full || self.run.stop.is_cancelled() {
             return None;
         }
         let size = match (&self.route.packing, self.route.request.pace.batch_size) {
             (Packing::None, _) => 1,
-            (Packing::Batch(listing, pack::OnError::Stop), _) if listing.is_known_to_hide() => 1,
+            (Packing::Batch(probe, pack::OnError::Stop), _) if probe.is_known_to_hide() => 1,
             (_, Some(size)) => size.get() as usize,
             (_, None) => self.sizer.size(),
         };
@@ -166,10 +167,10 @@ impl Fanout<'_> {
         if pieces.is_empty() {
             return None;
         }
-        let flight = Flight::new(self.run.clone(), self.route.clone(), pool, pieces);
-        self.flying_bytes += flight.bytes;
+        let call = BatchCall::new(self.run.clone(), self.route.clone(), pool, pieces);
+        self.bytes_in_flight += call.bytes;
         self.waiting += 1;
-        self.flights.spawn(flight.fly(self.turn_taken.clone()));
+        self.calls.spawn(call.run(self.turn_taken.clone()));
         Some(())
     }
 
@@ -179,11 +180,11 @@ impl Fanout<'_> {
             && let Some(source) = &mut self.source
         {
             match source.next(self.run).await? {
-                Next::Piece(piece) => self.plan.add(piece),
+                Next::SplitItem(piece) => self.plan.add(piece),
                 Next::Broken(piece) => self.plan.add_broken(&piece),
                 Next::End => self.source = None,
                 Next::Unfit(index, problem) => {
-                    let reply = Reply::of(problem).await;
+                    let reply = BufferedAnswer::of(problem).await;
                     let item = self.run.ended(index, ItemState::Failed, &reply).await;
                     match self.run.job.on_error() {
                         OnError::Continue => self.unsent.push(item),
@@ -209,23 +210,23 @@ impl Fanout<'_> {
 
     fn note_turn(&mut self, waited: Duration) {
         let slots = self.run.pool().map_or(0, |pool| pool.capacity());
-        let slots_free = self.flights.len().saturating_sub(self.waiting) < slots * 3 / 4;
+        let slots_free = self.calls.len().saturating_sub(self.waiting) < slots * 3 / 4;
         self.sizer.note_turn(slots_free && waited > HELD_BACK);
         self.waiting -= 1;
     }
 
-    fn land(&mut self, landing: Landing) {
-        self.flying_bytes -= landing.bytes;
-        if let Some((took, answer_bytes)) = landing.measured {
+    fn note_result(&mut self, result: BatchResult) {
+        self.bytes_in_flight -= result.bytes;
+        if let Some((took, answer_bytes)) = result.measured {
             self.sizer
-                .note_answer(landing.pieces.len(), took, answer_bytes);
+                .note_answer(result.pieces.len(), took, answer_bytes);
         }
         let mut suspects = Vec::new();
-        for (piece, fate) in landing.pieces {
+        for (piece, fate) in result.pieces {
             match fate {
-                Fate::Ended(state) => self.plan.finish(&piece, state == ItemState::Succeeded),
-                Fate::Again => self.plan.put_back(piece),
-                Fate::Suspect => suspects.push(piece),
+                ItemResult::Ended(state) => self.plan.finish(&piece, state == ItemState::Succeeded),
+                ItemResult::Again => self.plan.put_back(piece),
+                ItemResult::Suspect => suspects.push(piece),
             }
         }
         self.plan.divide(suspects);

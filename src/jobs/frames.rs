@@ -3,7 +3,7 @@
 use bytes::{Buf, Bytes, BytesMut};
 
 use super::run::Run;
-use crate::store::Body;
+use crate::store::StoredBody;
 
 const LENGTH_BYTES: usize = size_of::<u32>();
 
@@ -14,13 +14,13 @@ pub fn append(frames: &mut Vec<u8>, item: &[u8]) {
 
 /// Reads the items in order, holding one chunk of the input at a time.
 pub struct Frames {
-    input: Body,
+    input: StoredBody,
     read: u64,
     buffer: BytesMut,
 }
 
 impl Frames {
-    pub fn new(input: Body) -> Self {
+    pub fn new(input: StoredBody) -> Self {
         Self {
             input,
             read: 0,

@@ -1,24 +1,23 @@
 //! Durable work: tickets, splits and the running of their items.
 
 mod backoff;
+mod batch_call;
 mod dispatch;
 mod fanout;
-mod flight;
 mod frames;
-mod listing;
 mod metrics;
 mod outcome;
 mod packing;
 mod plan;
+mod probe;
 mod reply;
 mod request;
 mod run;
 mod single;
 mod sizing;
 mod source;
-pub mod split;
+
 mod submit;
-pub mod template;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
@@ -32,13 +31,16 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use self::metrics::Metrics;
+use self::run::Run;
+use crate::background::Background;
+use crate::pool::Pools;
+use crate::store::{Claim, Counts, Job, JobState, JobWriter, Kind, Store};
+use crate::wire::Problem;
+
 pub use self::outcome::unknown;
 pub use self::reply::{read_headers, replay};
 pub use self::request::Pace;
-use self::run::Run;
 pub use self::submit::{Prepared, Split, Submitted};
-use crate::pool::{Pools, Problem, serial::unavailable};
-use crate::store::{Claim, Counts, Job, JobState, Kind, Store};
 
 const SWEEP_EVERY: Duration = Duration::from_millis(500);
 const LISTED_RUNS: usize = 50;
@@ -48,6 +50,7 @@ pub struct Jobs(Arc<Shared>);
 
 struct Shared {
     store: Store,
+    writer: JobWriter,
     pools: Arc<Pools>,
     metrics: Metrics,
     retention: Mutex<Duration>,
@@ -105,9 +108,11 @@ impl Jobs {
         pools: Arc<Pools>,
         retention: Duration,
         registry: &mut Registry,
+        background: &Background,
     ) -> Self {
         let shared = Arc::new(Shared {
             store: store.clone(),
+            writer: JobWriter::start(&store),
             pools: pools.clone(),
             metrics: Metrics::default(),
             retention: Mutex::new(retention),
@@ -124,14 +129,15 @@ impl Jobs {
                 .map(|pool| pool.config().name.to_string())
                 .collect()
         };
-        store.spawn(shared.metrics.clone().watch(store.clone(), names));
-        store.spawn(
+        background.spawn_vital("jobs", shared.metrics.clone().watch(store.clone(), names));
+        background.spawn_vital(
+            "jobs",
             shared
                 .tasks
                 .track_future(dispatch::dispatch(shared.clone())),
         );
-        store.spawn(dispatch::stop_lost_runs(shared.clone()));
-        store.spawn(shared.clone().sweep());
+        background.spawn_vital("jobs", dispatch::stop_lost_runs(shared.clone()));
+        background.spawn_vital("jobs", shared.clone().sweep());
         Self(shared)
     }
 
@@ -151,7 +157,7 @@ impl Jobs {
         Snapshot {
             running: runs.len(),
             jobs: listed
-                .map(|run| Status::at(&run.job, run.standing()))
+                .map(|run| Status::at(&run.job, run.progress()))
                 .collect(),
         }
     }
@@ -172,7 +178,7 @@ impl Jobs {
     pub fn refused(&self, cause: impl std::fmt::Display) -> Problem {
         tracing::debug!(%cause, "a call is refused for want of the store");
         self.0.metrics.store_errors.inc();
-        unavailable()
+        Problem::store_unavailable()
     }
 }
 

@@ -6,17 +6,18 @@ use axum::response::{IntoResponse, Response};
 use http::StatusCode;
 
 use super::backoff::{Backoff, Setback};
-use super::reply::{Cut, Reply};
+use super::reply::{BufferedAnswer, Cut};
 use crate::config::{PoolConfig, PoolKind};
 use crate::dataverse::{Refusal, is_batch, retry_after};
-use crate::pool::{Code, Failure, Repeat, Silence};
+use crate::pool::{Failure, Repeat, Silence};
 use crate::store::ItemState;
+use crate::wire::Code;
 
 #[derive(Clone, Debug)]
 pub enum Outcome {
-    Ended(ItemState, Reply),
+    Ended(ItemState, BufferedAnswer),
     /// Can be sent again after a pause. The reply stands if it is not.
-    Later(Setback, Reply),
+    Later(Setback, BufferedAnswer),
     /// Never ran, because an earlier item ended its batch.
     NotReached,
     /// Refused along with others, any of which may be the cause.
@@ -25,7 +26,7 @@ pub enum Outcome {
 
 impl Outcome {
     /// How the item ends, or the pause before it is sent again.
-    pub fn settle(self, backoff: &mut Backoff) -> Result<(ItemState, Reply), Duration> {
+    pub fn settle(self, backoff: &mut Backoff) -> Result<(ItemState, BufferedAnswer), Duration> {
         match self {
             Self::Ended(state, reply) => Ok((state, reply)),
             Self::Later(setback, reply) => backoff
@@ -63,9 +64,9 @@ impl Judge {
     pub async fn receive(
         self,
         result: Result<Response, Failure>,
-    ) -> Result<(Reply, Option<Cut>), Outcome> {
+    ) -> Result<(BufferedAnswer, Option<Cut>), Outcome> {
         let failure = match result {
-            Ok(answer) => return Ok(Reply::read(answer).await),
+            Ok(answer) => return Ok(BufferedAnswer::read(answer).await),
             Err(failure) => failure,
         };
         let setback = match &failure {
@@ -74,13 +75,16 @@ impl Judge {
                 Some(Setback::Refused(None))
             }
             Failure::NotExecuted(_) => {
-                return Err(Outcome::Ended(ItemState::Failed, Reply::of(failure).await));
+                return Err(Outcome::Ended(
+                    ItemState::Failed,
+                    BufferedAnswer::of(failure).await,
+                ));
             }
             Failure::Unanswered(Silence::TimedOut(_)) => Some(Setback::TimedOut),
             Failure::Unanswered(_) => Some(Setback::Unanswered),
             Failure::OutcomeUnknown(_) | Failure::PartlyExecuted(_) => None,
         };
-        let reply = Reply::of(failure).await;
+        let reply = BufferedAnswer::of(failure).await;
         Err(match setback {
             Some(setback) => Outcome::Later(setback, reply),
             None => Outcome::Ended(ItemState::Unknown, reply),
@@ -88,7 +92,7 @@ impl Judge {
     }
 
     /// For a whole answer, or a part of a batch's.
-    pub async fn reply(self, reply: Reply) -> Outcome {
+    pub async fn reply(self, reply: BufferedAnswer) -> Outcome {
         match reply.status.as_u16() {
             200..=299 | 304 => return Outcome::Ended(ItemState::Succeeded, reply),
             429 => {
@@ -120,7 +124,7 @@ impl Judge {
         match (cut, self.repeat) {
             (Cut::TooLarge, Repeat::Safe) => Outcome::Ended(
                 ItemState::Failed,
-                Reply::of(Code::UpstreamFailed.because(cut)).await,
+                BufferedAnswer::of(Code::UpstreamFailed.because(cut)).await,
             ),
             _ => self.doubt(cut.to_string()).await,
         }
@@ -131,9 +135,11 @@ impl Judge {
         match self.repeat {
             Repeat::Safe => Outcome::Later(
                 Setback::Unanswered,
-                Reply::of(Code::UpstreamFailed.because(why)).await,
+                BufferedAnswer::of(Code::UpstreamFailed.because(why)).await,
             ),
-            Repeat::Never => Outcome::Ended(ItemState::Unknown, Reply::of(unknown(&why)).await),
+            Repeat::Never => {
+                Outcome::Ended(ItemState::Unknown, BufferedAnswer::of(unknown(&why)).await)
+            }
         }
     }
 }

@@ -8,14 +8,15 @@ use serde_json::json;
 use tokio::sync::Semaphore;
 
 use super::backoff::Setback;
-use super::listing::Listing;
 use super::outcome::{Judge, Outcome};
-use super::plan::Piece;
-use super::reply::{Cut, Reply};
+use super::plan::SplitItem;
+use super::probe::BatchProbe;
+use super::reply::{BufferedAnswer, Cut};
 use super::request::Request;
 use crate::config::PoolConfig;
-use crate::dataverse::{Cause, Fault, Refusal, bulk, pack};
-use crate::pool::{Answer, Call, Failure, Pool, Repeat};
+use crate::dataverse::{Fault, Refusal, bulk, pack};
+use crate::pool::{Call, Failure, Pool, Repeat, StreamedAnswer};
+use crate::schedule::Cause;
 use crate::store::ItemState;
 
 /// The KiB of batch answers that may be taken apart at once.
@@ -26,7 +27,7 @@ const UNPACKING_KIB: u32 = 16 << 10;
 pub enum Packing {
     /// Each item is a call of its own.
     None,
-    Batch(Box<Listing>, pack::OnError),
+    Batch(Box<BatchProbe>, pack::OnError),
     /// The items are the `Targets` of a bulk message.
     Bulk,
 }
@@ -38,12 +39,12 @@ impl Packing {
         request: &Request,
         caller: &str,
         pool: &PoolConfig,
-        pieces: &[Piece],
+        pieces: &[SplitItem],
     ) -> Call {
         let first = &pieces[0];
         let mut call = request.call(caller, first.target.clone(), first.body.clone().into());
         match self {
-            Self::Batch(listing, on_error) if pieces.len() > 1 => {
+            Self::Batch(probe, on_error) if pieces.len() > 1 => {
                 let items = pieces.iter().map(|piece| pack::Item {
                     target: piece.target.as_str(),
                     body: &piece.body,
@@ -56,7 +57,7 @@ impl Packing {
                     &items,
                     *on_error,
                 );
-                (call.method, call.target) = (Method::POST, listing.batch().clone());
+                (call.method, call.target) = (Method::POST, probe.batch().clone());
                 (call.headers, call.body) = (packed.headers, Bytes::from(packed.body).into());
             }
             Self::Bulk => {
@@ -75,7 +76,7 @@ impl Packing {
         judge: Judge,
         pool: &Arc<Pool>,
         count: usize,
-        result: Result<Answer, Failure>,
+        result: Result<StreamedAnswer, Failure>,
     ) -> Vec<Outcome> {
         let result = match (self, result) {
             (Self::Batch(..), Err(Failure::PartlyExecuted(answer))) if count > 1 => Ok(*answer),
@@ -86,10 +87,10 @@ impl Packing {
         };
         match (self, judge.receive(result).await) {
             (_, Err(outcome)) => vec![outcome; count],
-            (Self::Batch(listing, _), Ok((reply, cut))) => {
+            (Self::Batch(probe, _), Ok((reply, cut))) => {
                 let outcomes = from_batch(judge, count, reply, cut).await;
                 let one_part = matches!(outcomes[1], Outcome::NotReached);
-                if one_part && !listing.is_complete(pool).await {
+                if one_part && !probe.is_complete(pool).await {
                     let why = "its batch stopped at an item that the service does not name";
                     return match judge.repeat {
                         Repeat::Safe => vec![Outcome::Divide; count],
@@ -104,10 +105,16 @@ impl Packing {
     }
 }
 
-async fn from_batch(judge: Judge, count: usize, reply: Reply, cut: Option<Cut>) -> Vec<Outcome> {
+async fn from_batch(
+    judge: Judge,
+    count: usize,
+    reply: BufferedAnswer,
+    cut: Option<Cut>,
+) -> Vec<Outcome> {
     let kibibytes = (reply.body.len() >> 10).min(UNPACKING_KIB.into());
     let _room = UNPACKING.acquire_many(kibibytes as u32).await;
-    let Some(batch) = pack::Reply::read(&reply.headers, &reply.start(usize::MAX).await) else {
+    let Some(batch) = pack::BatchAnswer::read(&reply.headers, &reply.start(usize::MAX).await)
+    else {
         // An answer about the batch as a whole. Only a refusal shows that no part ran.
         let outcome = match reply.status.as_u16() {
             401 | 403 | 429 => judge.reply(reply).await,
@@ -160,17 +167,17 @@ async fn from_batch(judge: Judge, count: usize, reply: Reply, cut: Option<Cut>) 
     outcomes
 }
 
-async fn from_bulk(judge: Judge, count: usize, reply: Reply) -> Vec<Outcome> {
+async fn from_bulk(judge: Judge, count: usize, reply: BufferedAnswer) -> Vec<Outcome> {
     let body = reply.start(Refusal::BODY_LIMIT).await;
     let written = |reply| Outcome::Ended(ItemState::Succeeded, reply);
-    let no_content = Reply {
+    let no_content = BufferedAnswer {
         status: StatusCode::NO_CONTENT,
         headers: Default::default(),
         body: Default::default(),
     };
     if reply.status.is_success() {
         // Each item gets the answer that it would have had alone.
-        let own = |id| written(Reply::json(reply.status, &json!({ "Ids": [id] })));
+        let own = |id| written(BufferedAnswer::json(reply.status, &json!({ "Ids": [id] })));
         return match bulk::created_ids(&body, count) {
             Some(ids) => ids.into_iter().map(own).collect(),
             None => vec![written(no_content); count],
@@ -204,7 +211,7 @@ async fn from_bulk(judge: Judge, count: usize, reply: Reply) -> Vec<Outcome> {
                 let message =
                     format!("the service answered {status} for this row of a bulk message");
                 let error = json!({ "error": { "code": "", "message": message } });
-                judge.reply(Reply::json(status, &error)).await
+                judge.reply(BufferedAnswer::json(status, &error)).await
             }
         });
     }

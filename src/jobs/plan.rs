@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
 use bytes::Bytes;
 
 use super::backoff::Backoff;
-use crate::pool::Target;
+use crate::wire::Target;
 
 /// The most that one upstream call carries, unless a single item is larger.
 const PACK_BYTES: usize = 2 << 20;
@@ -20,7 +20,7 @@ pub const ITEM_OVERHEAD: usize = 1024;
 pub type Record = u64;
 
 #[derive(Debug)]
-pub struct Piece {
+pub struct SplitItem {
     pub index: u32,
     pub target: Target,
     pub body: Bytes,
@@ -30,7 +30,7 @@ pub struct Piece {
     pub share: u32,
 }
 
-impl Piece {
+impl SplitItem {
     pub fn bytes(&self) -> usize {
         ITEM_OVERHEAD + self.target.as_str().len() + self.body.len()
     }
@@ -47,7 +47,7 @@ pub enum Order {
 #[derive(Debug)]
 pub struct Plan {
     order: Order,
-    waiting: BTreeMap<u32, Piece>,
+    waiting: BTreeMap<u32, SplitItem>,
     /// Those of `waiting` that head all their lines.
     ready: BTreeSet<u32>,
     lines: HashMap<Record, VecDeque<u32>>,
@@ -80,7 +80,7 @@ impl Plan {
     }
 
     /// Items must be added in their order.
-    pub fn add(&mut self, piece: Piece) {
+    pub fn add(&mut self, piece: SplitItem) {
         let index = piece.index;
         for &record in &piece.records {
             self.lines.entry(record).or_default().push_back(index);
@@ -90,13 +90,13 @@ impl Plan {
     }
 
     /// Notes an item that went wrong before this run.
-    pub fn add_broken(&mut self, piece: &Piece) {
+    pub fn add_broken(&mut self, piece: &SplitItem) {
         self.broken.extend(&piece.records);
     }
 
     /// Up to `most` items that may travel in one call.
-    pub fn take(&mut self, most: usize) -> Vec<Piece> {
-        let mut pack: Vec<Piece> = Vec::new();
+    pub fn take(&mut self, most: usize) -> Vec<SplitItem> {
+        let mut pack: Vec<SplitItem> = Vec::new();
         let mut bytes = 0;
         while pack.len() < most
             && let Some(next) = self.next()
@@ -113,20 +113,20 @@ impl Plan {
         pack
     }
 
-    fn next(&self) -> Option<&Piece> {
+    fn next(&self) -> Option<&SplitItem> {
         let next = self.waiting.get(self.ready.first()?)?;
         let overtakes = self.waiting.keys().next() != Some(&next.index);
         (self.order == Order::ByRecord || !overtakes).then_some(next)
     }
 
     /// Returns a taken item that was not executed. It is still the head of its lines.
-    pub fn put_back(&mut self, piece: Piece) {
+    pub fn put_back(&mut self, piece: SplitItem) {
         self.ready.insert(piece.index);
         self.hold(piece);
     }
 
     /// Returns taken items that must not all travel together again.
-    pub fn divide(&mut self, pieces: Vec<Piece>) {
+    pub fn divide(&mut self, pieces: Vec<SplitItem>) {
         let half = pieces.len() / 2;
         for (position, mut piece) in pieces.into_iter().enumerate() {
             if position == 0 || position == half {
@@ -137,7 +137,7 @@ impl Plan {
         }
     }
 
-    pub fn finish(&mut self, piece: &Piece, succeeded: bool) {
+    pub fn finish(&mut self, piece: &SplitItem, succeeded: bool) {
         if !succeeded {
             self.add_broken(piece);
         }
@@ -156,7 +156,7 @@ impl Plan {
 
     fn advance(&mut self, mut candidates: Vec<u32>) {
         while let Some(index) = candidates.pop() {
-            let Some(Piece { records, .. }) = self.waiting.get(&index) else {
+            let Some(SplitItem { records, .. }) = self.waiting.get(&index) else {
                 continue;
             };
             let heads = |record| self.lines.get(record).and_then(VecDeque::front) == Some(&index);
@@ -174,7 +174,7 @@ impl Plan {
     }
 
     /// Returns the new heads of the lines that `piece` headed.
-    fn leave_lines(&mut self, piece: &Piece) -> Vec<u32> {
+    fn leave_lines(&mut self, piece: &SplitItem) -> Vec<u32> {
         let mut heads = Vec::new();
         for record in &piece.records {
             if let Some(line) = self.lines.get_mut(record) {
@@ -188,12 +188,12 @@ impl Plan {
         heads
     }
 
-    fn hold(&mut self, piece: Piece) {
+    fn hold(&mut self, piece: SplitItem) {
         self.bytes += piece.bytes();
         self.waiting.insert(piece.index, piece);
     }
 
-    fn remove(&mut self, index: u32) -> Option<Piece> {
+    fn remove(&mut self, index: u32) -> Option<SplitItem> {
         self.ready.remove(&index);
         let piece = self.waiting.remove(&index)?;
         self.bytes -= piece.bytes();
@@ -208,11 +208,11 @@ mod tests {
     use super::*;
     use crate::config::Config;
 
-    fn pieces(rng: &mut Rng) -> Vec<Piece> {
+    fn pieces(rng: &mut Rng) -> Vec<SplitItem> {
         let text = "[[pool]]\nname = 'p'\nkind = 'http'\nurl = 'http://localhost'\n\
                     [[caller]]\nname = 'c'\nkey = '0123456789abcdef0123456789abcdef'";
         let config = Config::parse(text, "dvgate.toml").unwrap();
-        let piece = |index| Piece {
+        let piece = |index| SplitItem {
             index,
             target: Target::parse("/", &config.pools[0]).unwrap(),
             body: Bytes::new(),
@@ -238,7 +238,7 @@ mod tests {
                 let (records, own) = (&records, &records[index as usize]);
                 (0..index).filter(move |&i| records[i as usize].iter().any(|it| own.contains(it)))
             };
-            let (mut plan, mut flights) = (Plan::new(order), Vec::<Vec<Piece>>::new());
+            let (mut plan, mut calls) = (Plan::new(order), Vec::<Vec<SplitItem>>::new());
             let mut succeeded = HashMap::new();
             for _ in 0..2000 {
                 match rng.u8(..3) {
@@ -246,9 +246,9 @@ mod tests {
                         .pop_front()
                         .into_iter()
                         .for_each(|piece| plan.add(piece)),
-                    1 if order == Order::ByRecord || flights.is_empty() => {
+                    1 if order == Order::ByRecord || calls.is_empty() => {
                         let pack = plan.take(rng.usize(1..8));
-                        for Piece { index, .. } in &pack {
+                        for SplitItem { index, .. } in &pack {
                             assert!(
                                 before(*index).all(|i| succeeded.get(&i) == Some(&true)),
                                 "{seed}"
@@ -261,12 +261,12 @@ mod tests {
                                 "{seed}"
                             );
                         }
-                        flights.extend((!pack.is_empty()).then_some(pack));
+                        calls.extend((!pack.is_empty()).then_some(pack));
                     }
-                    _ if flights.is_empty() => {}
-                    _ if rng.u8(..5) == 0 => plan.divide(flights.swap_remove(0)),
+                    _ if calls.is_empty() => {}
+                    _ if rng.u8(..5) == 0 => plan.divide(calls.swap_remove(0)),
                     _ => {
-                        for piece in flights.swap_remove(rng.usize(..flights.len())) {
+                        for piece in calls.swap_remove(rng.usize(..calls.len())) {
                             match rng.u8(..20) {
                                 0..4 => plan.put_back(piece),
                                 luck => {

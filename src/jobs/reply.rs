@@ -9,20 +9,20 @@ use http::header::{CONTENT_LENGTH, CONTENT_TYPE};
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use tokio_util::io::StreamReader;
 
-use crate::dataverse::pack::Part;
-use crate::pool::{Payload, Spool};
-use crate::store::{Answer, Body, Claim, Store};
+use crate::dataverse::pack::PartAnswer;
+use crate::store::{Claim, Store, StoredAnswer, StoredBody};
+use crate::wire::{Payload, Spool};
 
 const LARGEST_ANSWER: u64 = 256 << 20;
 
 #[derive(Clone, Debug)]
-pub struct Reply {
+pub struct BufferedAnswer {
     pub status: StatusCode,
     pub headers: HeaderMap,
     pub body: Payload,
 }
 
-/// Why a [`Reply`] holds only the start of its body.
+/// Why a [`BufferedAnswer`] holds only the start of its body.
 #[derive(Debug, thiserror::Error)]
 pub enum Cut {
     #[error("the connection to the upstream was lost before its answer was complete")]
@@ -33,7 +33,7 @@ pub enum Cut {
     NoRoom(io::Error),
 }
 
-impl Reply {
+impl BufferedAnswer {
     /// Reads as much of the answer as comes, at once, so that its slot is soon free.
     pub async fn read(response: Response) -> (Self, Option<Cut>) {
         let (head, body) = response.into_parts();
@@ -81,10 +81,10 @@ impl Reply {
         start
     }
 
-    pub async fn keep(&self, store: &Store, claim: Claim, index: u32) -> io::Result<Answer> {
+    pub async fn keep(&self, store: &Store, claim: Claim, index: u32) -> io::Result<StoredAnswer> {
         let chunks = self.body.body().into_data_stream();
         let source = StreamReader::new(chunks.map_err(io::Error::other));
-        Ok(Answer {
+        Ok(StoredAnswer {
             status: self.status.as_u16(),
             headers: write_headers(&self.headers).into(),
             body: store.put_answer(claim, index, source).await?,
@@ -92,8 +92,8 @@ impl Reply {
     }
 }
 
-impl From<Part> for Reply {
-    fn from(part: Part) -> Self {
+impl From<PartAnswer> for BufferedAnswer {
+    fn from(part: PartAnswer) -> Self {
         Self {
             status: part.status,
             headers: part.headers,
@@ -102,18 +102,18 @@ impl From<Part> for Reply {
     }
 }
 
-impl IntoResponse for Reply {
+impl IntoResponse for BufferedAnswer {
     fn into_response(self) -> Response {
         respond(self.status, self.headers, self.body.len(), self.body.body())
     }
 }
 
 /// A stored answer, as the upstream gave it.
-pub fn replay(store: &Store, answer: Answer) -> Response {
+pub fn replay(store: &Store, answer: StoredAnswer) -> Response {
     let status = StatusCode::from_u16(answer.status).unwrap_or(StatusCode::BAD_GATEWAY);
     let size = answer.body.size();
     let body = match answer.body {
-        Body::Inline(bytes) => bytes.into(),
+        StoredBody::Inline(bytes) => bytes.into(),
         chunked => axum::body::Body::from_stream(store.stream(chunked)),
     };
     respond(status, read_headers(&answer.headers), size, body)

@@ -7,8 +7,9 @@ use http::{HeaderMap, Method};
 use serde::{Deserialize, Serialize};
 
 use super::reply::{read_headers, write_headers};
-use crate::pool::{Call, Patience, Payload, Repeat, Target};
+use crate::pool::{Call, Patience, Repeat};
 use crate::schedule::{Affinity, Priority};
+use crate::wire::{Payload, Target};
 
 /// How the items of a split travel. What is left open, the gateway chooses.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]

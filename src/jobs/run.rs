@@ -8,13 +8,14 @@ use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 use tracing::{error, info};
 
-use super::reply::Reply;
+use super::reply::BufferedAnswer;
 use super::request::Request;
 use super::{Shared, fanout, single};
-use crate::pool::{self, Answer, Call, Failure, Pool, Turn, serial::unavailable};
+use crate::pool::{self, Call, Failure, Pool, StreamedAnswer, Turn};
 use crate::store::{
-    self, Body, Claim, Counts, Item, ItemState, Job, JobState, Kind, Step, Store, Verdict,
+    self, Claim, Counts, Item, ItemState, Job, JobState, Kind, Recording, Step, Store, StoredBody,
 };
+use crate::wire::Problem;
 
 /// How long a job that this replica cannot run stays with it, so that it is not claimed in a tight loop.
 const UNREADABLE_PAUSE: Duration = Duration::from_secs(30);
@@ -26,12 +27,12 @@ pub struct Run {
     pub job: Job,
     /// Once cancelled, no further item starts; those in flight run to their end.
     pub stop: CancellationToken,
-    standing: Mutex<(JobState, Counts)>,
+    progress: Mutex<(JobState, Counts)>,
 }
 
 pub enum Delivery {
     /// The items are recorded as being sent, and what came of them must be recorded too.
-    Sent(Result<Answer, Failure>),
+    Sent(Result<StreamedAnswer, Failure>),
     Unsent(Failure),
     Stopped,
 }
@@ -46,7 +47,7 @@ impl Run {
         let run = Arc::new(Self {
             shared: shared.clone(),
             claim,
-            standing: Mutex::new((job.state(), job.counts())),
+            progress: Mutex::new((job.state(), job.counts())),
             job,
             stop,
         });
@@ -59,8 +60,8 @@ impl Run {
         &self.shared.store
     }
 
-    pub fn standing(&self) -> (JobState, Counts) {
-        *self.standing.lock()
+    pub fn progress(&self) -> (JobState, Counts) {
+        *self.progress.lock()
     }
 
     /// Stops the run if the pool has left the configuration.
@@ -73,7 +74,7 @@ impl Run {
     }
 
     /// Runs a job from the queue to its end, or to a clean point and then back into the queue.
-    pub async fn queued(self: Arc<Self>, request: &[u8], input: Body) {
+    pub async fn queued(self: Arc<Self>, request: &[u8], input: StoredBody) {
         match (Request::decode(request), self.job.kind) {
             (Some(request), Kind::Call) => _ = single::run(&self, &request, &input).await,
             (Some(request), Kind::Split) => _ = Box::pin(fanout::run(&self, request, input)).await,
@@ -82,7 +83,7 @@ impl Run {
                 self.pause(UNREADABLE_PAUSE).await;
             }
         }
-        if self.standing().1.pending > 0 {
+        if self.progress().1.pending > 0 {
             self.record(Step::Release).await;
         }
     }
@@ -124,19 +125,20 @@ impl Run {
     /// Records the items as being sent. Returns the turn unless that took too long to use it.
     async fn mark(&self, turn: Turn, indexes: &Arc<[u32]>) -> Result<Option<Turn>, Delivery> {
         let mut start = pin!(
-            self.store()
+            self.shared
+                .writer
                 .record(self.claim, Step::Start(indexes.clone()))
         );
-        let (verdict, turn) = tokio::select! {
+        let (recording, turn) = tokio::select! {
             biased;
-            verdict = &mut start => (verdict, Some(turn)),
+            recording = &mut start => (recording, Some(turn)),
             () = self.store().unreachable() => {
-                // Direct calls need the slot, and the verdict may be an outage away.
+                // Direct calls need the slot, and the recording may be an outage away.
                 drop(turn);
                 (start.await, None)
             }
         };
-        if !self.note(verdict.map_err(|_| unrecordable())?) {
+        if !self.note(recording.map_err(|_| unrecordable())?) {
             return Err(Delivery::Stopped);
         }
         // After a long pause the job may have a new owner, who takes these items for unknown.
@@ -150,10 +152,10 @@ impl Run {
             return;
         }
         let store = self.store();
-        let verdict = store
-            .persist(|| store.record(self.claim, step.clone()))
+        let recording = store
+            .persist(|| self.shared.writer.record(self.claim, step.clone()))
             .await;
-        if self.note(verdict.unwrap_or(Verdict::Denied))
+        if self.note(recording.unwrap_or(Recording::Denied))
             && let Step::Sent(items) | Step::Unsent(items) = step
         {
             for alike in items.chunk_by(|a, b| a.state == b.state) {
@@ -167,12 +169,12 @@ impl Run {
     }
 
     /// Returns whether the step was recorded.
-    fn note(&self, verdict: Verdict) -> bool {
-        let Verdict::Recorded { state, counts } = verdict else {
+    fn note(&self, recording: Recording) -> bool {
+        let Recording::Recorded { state, counts } = recording else {
             self.stop.cancel();
             return false;
         };
-        *self.standing.lock() = (state, counts);
+        *self.progress.lock() = (state, counts);
         if counts.pending == 0 {
             self.shared.metrics.finished(&self.job.pool, state);
             if self.job.kind == Kind::Split {
@@ -191,7 +193,7 @@ impl Run {
     }
 
     /// The item with its reply in the store.
-    pub async fn ended(&self, index: u32, state: ItemState, reply: &Reply) -> Item {
+    pub async fn ended(&self, index: u32, state: ItemState, reply: &BufferedAnswer) -> Item {
         let kept = reply.keep(self.store(), self.claim, index).await;
         let answer =
             kept.inspect_err(|error| error!(job = %self.job.id, %error, "an answer is lost"));
@@ -234,5 +236,5 @@ impl Drop for Run {
 }
 
 fn unrecordable() -> Delivery {
-    Delivery::Unsent(Failure::NotExecuted(unavailable()))
+    Delivery::Unsent(Failure::NotExecuted(Problem::store_unavailable()))
 }

@@ -8,11 +8,12 @@ use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
 use super::backoff::{Backoff, Setback};
 use super::outcome::{Judge, Outcome};
-use super::reply::Reply;
+use super::reply::BufferedAnswer;
 use super::request::Request;
 use super::run::{Delivery, Run};
-use crate::pool::{Call, Code, Payload, Pool, Spool, Target};
-use crate::store::{Body, Item, ItemState, Step};
+use crate::pool::{Call, Pool};
+use crate::store::{Item, ItemState, Step, StoredBody};
+use crate::wire::{Code, Payload, Spool, Target};
 
 /// How many MiB of large bodies a pool's jobs may have out of the store, waiting to be sent.
 pub const LOADED_MIB: usize = 1024;
@@ -20,7 +21,7 @@ pub const LOADED_MIB: usize = 1024;
 const LEAST_MIB: u64 = 4;
 
 /// Returns nothing if the run stopped first.
-pub async fn run(run: &Run, request: &Request, input: &Body) -> Option<()> {
+pub async fn run(run: &Run, request: &Request, input: &StoredBody) -> Option<()> {
     let (body, _room) = load(run, input).await?;
     let mut backoff = Backoff::default();
     loop {
@@ -32,7 +33,7 @@ pub async fn run(run: &Run, request: &Request, input: &Body) -> Option<()> {
                 attempt(run, &pool, call).await?
             }
             Err(error) => {
-                let reply = Reply::of(Code::BadRequest.because(error)).await;
+                let reply = BufferedAnswer::of(Code::BadRequest.because(error)).await;
                 (
                     Outcome::Ended(ItemState::Failed, reply),
                     Step::Unsent as Settle,
@@ -90,8 +91,8 @@ async fn attempt(run: &Run, pool: &Arc<Pool>, call: Call) -> Option<(Outcome, Se
     }
 }
 
-async fn load(run: &Run, input: &Body) -> Option<(Payload, Option<OwnedSemaphorePermit>)> {
-    if let Body::Inline(bytes) = input {
+async fn load(run: &Run, input: &StoredBody) -> Option<(Payload, Option<OwnedSemaphorePermit>)> {
+    if let StoredBody::Inline(bytes) = input {
         return Some((bytes.clone().into(), None));
     }
     let mebibytes = (input.size() >> 20).clamp(LEAST_MIB, LOADED_MIB as u64);

@@ -9,24 +9,24 @@ use http::Method;
 
 use super::backoff::Backoff;
 use super::frames::Frames;
-use super::plan::{Piece, Record};
+use super::plan::{Record, SplitItem};
 use super::request::Request;
 use super::run::Run;
-use super::template::{Dialect, Template, UnclosedField};
 use crate::config::{PoolConfig, PoolKind};
 use crate::dataverse::bulk;
-use crate::pool::{Code, Problem, Target};
-use crate::store::{Body, ItemState};
+use crate::records::template::{Template, UnclosedField, UrlDialect};
+use crate::store::{ItemState, StoredBody};
+use crate::wire::{Code, Problem, Target};
 
 /// The states of so many items are read at a time.
 const WINDOW: u32 = 4096;
 
 pub enum Next {
-    Piece(Piece),
+    SplitItem(SplitItem),
     /// Its URL cannot be filled, so it fails unsent.
     Unfit(u32, Problem),
     /// Ended before this run without succeeding.
-    Broken(Piece),
+    Broken(SplitItem),
     End,
 }
 
@@ -40,7 +40,7 @@ pub struct Source {
 }
 
 impl Source {
-    pub fn new(run: &Run, input: Body, shape: Shape) -> Self {
+    pub fn new(run: &Run, input: StoredBody, shape: Shape) -> Self {
         let counts = run.job.counts();
         Self {
             frames: Frames::new(input),
@@ -74,7 +74,7 @@ impl Source {
                 continue;
             }
             match (self.shape.piece(index, item), ended) {
-                (Ok(piece), None) => return Some(Next::Piece(piece)),
+                (Ok(piece), None) => return Some(Next::SplitItem(piece)),
                 (Err(problem), None) => return Some(Next::Unfit(index, problem)),
                 (Ok(piece), Some(_)) => return Some(Next::Broken(piece)),
                 (Err(_), Some(_)) => {}
@@ -96,9 +96,9 @@ impl Shape {
     pub fn new(request: &Request, pool: Arc<PoolConfig>) -> Result<Self, UnclosedField> {
         let dataverse = pool.kind == PoolKind::Dataverse;
         let dialect = if dataverse {
-            Dialect::OData
+            UrlDialect::OData
         } else {
-            Dialect::Plain
+            UrlDialect::Plain
         };
         Ok(Self {
             template: Template::parse(&request.target, dialect)?,
@@ -119,12 +119,12 @@ impl Shape {
         self.template.has_fields()
     }
 
-    fn piece(&self, index: u32, item: Bytes) -> Result<Piece, Problem> {
+    fn piece(&self, index: u32, item: Bytes) -> Result<SplitItem, Problem> {
         let target = self
             .template
             .fill(&item)
             .map_err(|error| Code::BadRequest.because(error))?;
-        Ok(Piece {
+        Ok(SplitItem {
             index,
             records: self.records(&target, &item),
             target: Target::parse(&target, &self.pool)

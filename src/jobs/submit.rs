@@ -15,11 +15,15 @@ use tokio_util::sync::CancellationToken;
 use super::request::{Pace, Request};
 use super::run::Run;
 use super::source::Shape;
-use super::split::{self, Limits, SplitError, SplitOn};
 use super::{Jobs, frames, single};
 use crate::dataverse::{Links, Privilege, RequestRewriter, is_batch};
-use crate::pool::{Call, Code, Pool, Problem, Repeat, serial::unavailable};
-use crate::store::{self, Accepted, IdempotencyKey, Input, Job, Kind, NewJob, OnCrash, OnError};
+use crate::pool::{Call, Pool, Repeat};
+use crate::records::json;
+use crate::records::json::{SplitError, SplitLimits, SplitOn};
+use crate::store::{
+    self, Accepted, IdempotencyKey, Input, Job, Kind, NewJob, OnCrash, OnError, StoreError,
+};
+use crate::wire::{Code, Problem};
 
 /// How long a caller waits to learn whether a commit that an outage interrupted took effect.
 const DOUBT: Duration = Duration::from_secs(3);
@@ -139,7 +143,7 @@ impl Jobs {
             written.map_err(|error| self.refused(error))
         };
         let (mut buffer, mut rewritten) = (Vec::new(), Vec::new());
-        let count = split::split(body, &split.on, Limits::JOB, |item| {
+        let count = json::split(body, &split.on, SplitLimits::JOB, |item| {
             let mut item = item;
             if let Some(links) = &split.links {
                 let mut rewriter = RequestRewriter::json(links.clone());
@@ -180,7 +184,7 @@ impl Jobs {
     /// Queues the job, and returns once it is on disk.
     pub async fn submit(&self, prepared: Prepared) -> Result<Submitted, Problem> {
         let accepted = self
-            .unless_in_doubt(self.store().accept(prepared.job))
+            .unless_in_doubt(self.0.writer.accept(prepared.job))
             .await;
         self.submitted(accepted.flatten())
     }
@@ -196,7 +200,7 @@ impl Jobs {
         let (jobs, (accepted, acceptance), (answered, answer)) =
             (self.clone(), oneshot::channel(), oneshot::channel());
         self.0.tasks.spawn(async move {
-            let submitted = jobs.submitted(jobs.store().accept(prepared.job).await);
+            let submitted = jobs.submitted(jobs.0.writer.accept(prepared.job).await);
             let new = match &submitted {
                 Ok(Submitted::New(job)) => job.claim().zip(Some(job.clone())),
                 _ => None,
@@ -229,7 +233,7 @@ impl Jobs {
         tokio::select! {
             biased;
             written = write => Ok(written),
-            () = outage => Err(store::Error::Uncertain),
+            () = outage => Err(StoreError::Uncertain),
         }
     }
 
@@ -243,7 +247,7 @@ impl Jobs {
             Ok(Accepted::KeyReused) => Err(Code::KeyReused.because(
                 "this Idempotency-Key was used with another method, URL, body or impersonated user",
             )),
-            Err(store::Error::Uncertain) => Err(in_doubt()),
+            Err(StoreError::Uncertain) => Err(in_doubt()),
             Ok(Accepted::Missed) => Err(self.refused("the draft or the key changed hands")),
             Err(error) => Err(self.refused(error)),
         }
@@ -260,7 +264,7 @@ fn in_doubt() -> Problem {
 
 fn unreadable(error: impl std::fmt::Display) -> Problem {
     tracing::warn!(%error, "cannot read a request's body back");
-    unavailable()
+    Problem::store_unavailable()
 }
 
 /// Makes the headers that came with an array right for each of its items.

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use http::{HeaderMap, Method};
 
-use super::{Payload, Target};
 use crate::schedule::{Affinity, Priority};
+use crate::wire::{Payload, Target};
 
 #[derive(Clone, Debug)]
 pub struct Call {
@@ -38,3 +38,6 @@ pub enum Patience {
     /// It waits for as long as it takes.
     Job,
 }
+
+/// The upstream's answer. Its body may still be on its way.
+pub type StreamedAnswer = axum::response::Response;

@@ -1,21 +1,22 @@
 //! Runs the scheduler on the real clock, and hands out its grants as permits.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 
+use crate::background::restarting;
 use crate::schedule::{
-    Admission, CredentialId, Feedback, Grant, Learned, Place, Refusal, Request, Scheduler,
-    Settings, Ticket,
+    Admission, CredentialId, Denial, Feedback, Grant, Learned, Place, QueueKey, Request, Scheduler,
+    Settings,
 };
 
-type Verdict = Result<Grant, Refusal>;
-pub(super) type Waiter = oneshot::Sender<Verdict>;
+type Decision = Result<Grant, Denial>;
+pub type Waiter = oneshot::Sender<Decision>;
 
 #[derive(Clone)]
-pub(super) struct Dispatcher(Arc<Shared>);
+pub struct Dispatcher(Arc<Shared>);
 
 struct Shared {
     state: Mutex<State>,
@@ -38,7 +39,10 @@ impl Dispatcher {
             }),
             alarm_moved: Notify::new(),
         }));
-        tokio::spawn(dispatcher.clone().keep_time());
+        let this = dispatcher.clone();
+        tokio::spawn(restarting("scheduler clock", move || {
+            this.clone().keep_time()
+        }));
         dispatcher
     }
 
@@ -53,8 +57,8 @@ impl Dispatcher {
         // Read under the lock, so that the scheduler's time never runs backwards.
         let now = Instant::now();
         let output = event(&mut state.scheduler, now);
-        while let Some((waiter, verdict)) = state.scheduler.poll(now) {
-            if let Err(Ok(grant)) = waiter.send(verdict) {
+        while let Some((waiter, decision)) = state.scheduler.poll(now) {
+            if let Err(Ok(grant)) = waiter.send(decision) {
                 state.scheduler.give_back(grant);
             }
         }
@@ -68,26 +72,26 @@ impl Dispatcher {
     }
 
     /// Waits for a slot. Dropping the future gives up the place in line.
-    pub async fn acquire(&self, request: Request<'_>) -> Result<Permit, Refusal> {
+    pub async fn acquire(&self, request: Request<'_>) -> Result<Permit, Denial> {
         let mut receiver = None;
         let admission = self.update(|scheduler, now| {
             scheduler.submit(now, request, || {
-                let (waiter, verdict) = oneshot::channel();
-                receiver = Some(verdict);
+                let (waiter, decision) = oneshot::channel();
+                receiver = Some(decision);
                 waiter
             })
         });
         let grant = match admission {
             Admission::Granted(grant) => grant,
-            Admission::Refused(refusal) => return Err(refusal),
-            Admission::Queued(ticket) => {
+            Admission::Refused(denial) => return Err(denial),
+            Admission::Queued(key) => {
                 let mut waiting = Waiting {
                     dispatcher: self,
-                    ticket,
-                    verdict: receiver.expect("a queued call has made its waiter"),
+                    key,
+                    decision: receiver.expect("a queued call has made its waiter"),
                 };
-                let verdict = (&mut waiting.verdict).await;
-                verdict.expect("the scheduler answers every waiter that is not cancelled")?
+                let decision = (&mut waiting.decision).await;
+                decision.expect("the scheduler answers every waiter that is not cancelled")?
             }
         };
         Ok(Permit {
@@ -120,18 +124,18 @@ impl Dispatcher {
 
 struct Waiting<'a> {
     dispatcher: &'a Dispatcher,
-    ticket: Ticket,
-    verdict: oneshot::Receiver<Verdict>,
+    key: QueueKey,
+    decision: oneshot::Receiver<Decision>,
 }
 
 impl Drop for Waiting<'_> {
     fn drop(&mut self) {
-        if self.verdict.is_terminated() {
+        if self.decision.is_terminated() {
             return;
         }
         self.dispatcher.update(|scheduler, _| {
-            scheduler.cancel(self.ticket);
-            if let Ok(Ok(grant)) = self.verdict.try_recv() {
+            scheduler.cancel(self.key);
+            if let Ok(Ok(grant)) = self.decision.try_recv() {
                 scheduler.give_back(grant);
             }
         });
@@ -139,7 +143,7 @@ impl Drop for Waiting<'_> {
 }
 
 /// One slot of one credential, until it is dropped.
-pub(super) struct Permit {
+pub struct Permit {
     pub credential: CredentialId,
     pub place: Place,
     dispatcher: Dispatcher,
@@ -151,11 +155,6 @@ impl Permit {
     /// From here on the call counts against the credential's budgets, however it ends.
     pub fn spend(&mut self) {
         self.spent = true;
-    }
-
-    pub fn bench(&self, time: Duration) {
-        self.dispatcher
-            .update(|scheduler, now| scheduler.bench(self.credential, now + time));
     }
 
     pub fn answered(&mut self, feedback: Feedback) -> Option<Learned> {

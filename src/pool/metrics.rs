@@ -1,7 +1,6 @@
 //! The pools' counters and histograms. Their gauges are read off [`PoolStatus`](super::PoolStatus).
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use prometheus_client::metrics::counter::Counter;
@@ -9,10 +8,7 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::{Registry, Unit};
 
-use super::replay::Reason;
-use super::status::Tally;
-use crate::dataverse::Cause;
-use crate::schedule::Priority;
+use crate::schedule::{Cause, Priority};
 
 const SECONDS: [f64; 16] = [
     0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0, 300.0,
@@ -21,7 +17,7 @@ const SECONDS: [f64; 16] = [
 type Labels<const N: usize> = [(&'static str, Arc<str>); N];
 
 #[derive(Clone)]
-pub(super) struct Metrics {
+pub struct Metrics {
     queue_wait: Family<Labels<2>, Histogram>,
     upstream: Family<Labels<1>, Histogram>,
     replays: Family<Labels<2>, Counter>,
@@ -76,10 +72,10 @@ impl Metrics {
         PoolMetrics {
             queue_wait: Priority::ALL.map(|priority| {
                 let labels = [pool(), ("priority", priority.as_str().into())];
-                Timer::new(self.queue_wait.get_or_create_owned(&labels))
+                self.queue_wait.get_or_create_owned(&labels)
             }),
-            upstream: Timer::new(self.upstream.get_or_create_owned(&[pool()])),
-            replays: Reason::ALL.map(|reason| {
+            upstream: self.upstream.get_or_create_owned(&[pool()]),
+            replays: ReplayReason::ALL.map(|reason| {
                 let labels = [pool(), ("reason", reason.as_str().into())];
                 self.replays.get_or_create_owned(&labels)
             }),
@@ -89,54 +85,24 @@ impl Metrics {
     }
 }
 
-/// A histogram, and the totals that it does not let anyone read back.
-pub(super) struct Timer {
-    histogram: Histogram,
-    count: AtomicU64,
-    micros: AtomicU64,
-}
-
-impl Timer {
-    fn new(histogram: Histogram) -> Self {
-        Self {
-            histogram,
-            count: 0.into(),
-            micros: 0.into(),
-        }
-    }
-
-    fn observe(&self, time: Duration) {
-        self.histogram.observe(time.as_secs_f64());
-        self.count.fetch_add(1, Relaxed);
-        self.micros.fetch_add(time.as_micros() as u64, Relaxed);
-    }
-
-    pub fn tally(&self) -> Tally {
-        Tally {
-            count: self.count.load(Relaxed),
-            time: Duration::from_micros(self.micros.load(Relaxed)),
-        }
-    }
-}
-
-pub(super) struct PoolMetrics {
-    pub queue_wait: [Timer; Priority::ALL.len()],
-    pub upstream: Timer,
-    replays: [Counter; Reason::ALL.len()],
-    name: Arc<str>,
+pub struct PoolMetrics {
+    pub queue_wait: [Histogram; Priority::ALL.len()],
+    pub upstream: Histogram,
+    replays: [Counter; ReplayReason::ALL.len()],
+    pub name: Arc<str>,
     all: Metrics,
 }
 
 impl PoolMetrics {
     pub fn waited(&self, priority: Priority, time: Duration) {
-        self.queue_wait[priority].observe(time);
+        self.queue_wait[priority].observe(time.as_secs_f64());
     }
 
     pub fn answered_after(&self, time: Duration) {
-        self.upstream.observe(time);
+        self.upstream.observe(time.as_secs_f64());
     }
 
-    pub fn replayed(&self, reason: Reason) {
+    pub fn replayed(&self, reason: ReplayReason) {
         self.replays[reason as usize].inc();
     }
 
@@ -183,7 +149,7 @@ impl PoolMetrics {
     }
 }
 
-pub(super) struct CredentialMetrics {
+pub struct CredentialMetrics {
     throttles: [(&'static str, Counter); 5],
     tokens_fetched: Counter,
     tokens_refused: Counter,
@@ -216,5 +182,34 @@ impl CredentialMetrics {
             true => self.tokens_fetched.inc(),
             false => self.tokens_refused.inc(),
         };
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ReplayReason {
+    Throttled,
+    Credential,
+    Deadlock,
+    NeverSent,
+    NoAnswer,
+}
+
+impl ReplayReason {
+    pub const ALL: [Self; 5] = [
+        Self::Throttled,
+        Self::Credential,
+        Self::Deadlock,
+        Self::NeverSent,
+        Self::NoAnswer,
+    ];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Throttled => "throttled",
+            Self::Credential => "credential",
+            Self::Deadlock => "deadlock",
+            Self::NeverSent => "never_sent",
+            Self::NoAnswer => "no_answer",
+        }
     }
 }

@@ -1,5 +1,6 @@
 //! The pools of the configuration in force.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -7,7 +8,13 @@ use arc_swap::ArcSwap;
 use prometheus_client::registry::Registry;
 
 use super::Pool;
+use super::credentials::credential::{Credential, identities};
+use super::credentials::refresher::start_refresher;
+use super::dispatcher::Dispatcher;
+use super::handle::{Setup, settings};
 use super::metrics::Metrics;
+use super::share_keys::ShareKeys;
+use super::upstream::Upstream;
 use crate::config::PoolConfig;
 use crate::store::Store;
 
@@ -69,6 +76,68 @@ impl Pools {
         let busy = |pool: &Arc<Pool>| pool.status().in_flight() > 0;
         while self.all().iter().any(busy) {
             tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+    }
+}
+
+impl Pool {
+    fn start(config: &Arc<PoolConfig>, metrics: &Metrics, store: &Store) -> Arc<Self> {
+        let pool = Arc::new(Self {
+            dispatcher: Dispatcher::start(settings(config, u32::MAX)),
+            setup: ArcSwap::from_pointee(Setup {
+                upstream: Upstream::new(config.clone()).into(),
+                credentials: BTreeMap::new(),
+                share_keys: ShareKeys::default(),
+            }),
+            metrics: metrics.of_pool(&config.name),
+            store: store.clone(),
+            shared_slots: u32::MAX.into(),
+        });
+        pool.configure(config);
+        pool
+    }
+
+    /// Applies new settings. Budgets, benches and waiting calls stay, as do tokens that still fit.
+    fn configure(self: &Arc<Self>, config: &Arc<PoolConfig>) {
+        let old = self.setup.load_full();
+        let upstream = match &old.upstream {
+            same if same.config == *config => same.clone(),
+            _ => Upstream::new(config.clone()).into(),
+        };
+        let (mut credentials, mut added) = (BTreeMap::new(), Vec::new());
+        for identity in identities(config) {
+            let kept = old.credentials.values().find(|c| c.identity == identity);
+            let credential = kept.cloned().unwrap_or_else(|| {
+                // A successor under the same client id inherits the id, so the old one goes first.
+                let predecessors = old.credentials.values();
+                predecessors
+                    .filter(|old| old.identity.account == identity.account)
+                    .for_each(|old| old.retire());
+                let credential = Credential::enrol(identity, &self.dispatcher, &self.metrics);
+                added.push(credential.clone());
+                credential
+            });
+            credentials.insert(credential.id, credential);
+        }
+        let gone = old.credentials.values();
+        let gone: Vec<_> = gone.filter(|c| !credentials.contains_key(&c.id)).collect();
+        for credential in gone {
+            credential.retire();
+            self.dispatcher.update(|s, _| s.remove(credential.id));
+        }
+        let shared = credentials.values().filter(|_| self.store.is_shared());
+        let share_keys = ShareKeys::of(config, shared.map(|c| (c.id, &*c.identity.account)));
+        self.dispatcher.update(|s, _| {
+            share_keys.succeed(&old.share_keys, s);
+            self.setup.store(Arc::new(Setup {
+                upstream,
+                credentials,
+                share_keys,
+            }));
+            s.reconfigure(self.settings());
+        });
+        for credential in added {
+            start_refresher(credential, self);
         }
     }
 }

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use prometheus_client::metrics::histogram::Histogram;
+
 use super::Pool;
-use super::metrics::Timer;
 use crate::config::{PoolConfig, PoolKind};
-use crate::dataverse::Cause;
-use crate::schedule::{Constraint, CredentialSnapshot, Standing};
+use crate::schedule::{Cause, Constraint, CredentialSnapshot, TokenState};
 
 #[derive(Clone, Debug)]
 pub struct PoolStatus {
@@ -19,14 +19,14 @@ pub struct PoolStatus {
     /// What holds the waiting calls back.
     pub binding: Option<Constraint>,
     /// Waits for a slot that have ended, indexed like `waiting`.
-    pub waits: [Tally; 2],
+    pub waits: [Totals; 2],
     /// The upstream's answers.
-    pub answers: Tally,
+    pub answers: Totals,
 }
 
 /// How often something has happened since the start, and how long it took in all.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Tally {
+pub struct Totals {
     pub count: u64,
     pub time: Duration,
 }
@@ -49,6 +49,15 @@ pub enum CredentialState {
     Benched,
     AwaitingToken,
     Out,
+}
+
+impl Totals {
+    fn of(histogram: &Histogram) -> Self {
+        Self {
+            count: histogram.count(),
+            time: Duration::from_secs_f64(histogram.sum()),
+        }
+    }
 }
 
 impl CredentialState {
@@ -90,11 +99,11 @@ impl PoolStatus {
 
 impl CredentialStatus {
     pub fn state(&self) -> CredentialState {
-        match (self.load.standing, self.load.benched_for) {
-            (Standing::Out { .. }, _) => CredentialState::Out,
+        match (self.load.token_state, self.load.benched_for) {
+            (TokenState::Out { .. }, _) => CredentialState::Out,
             (_, Some(_)) => CredentialState::Benched,
-            (Standing::Pending { .. }, None) => CredentialState::AwaitingToken,
-            (Standing::Ready, None) => CredentialState::Ready,
+            (TokenState::Pending { .. }, None) => CredentialState::AwaitingToken,
+            (TokenState::Ready, None) => CredentialState::Ready,
         }
     }
 }
@@ -134,8 +143,8 @@ impl Pool {
             credentials,
             waiting: snapshot.waiting,
             binding: snapshot.binding,
-            waits: self.metrics.queue_wait.each_ref().map(Timer::tally),
-            answers: self.metrics.upstream.tally(),
+            waits: self.metrics.queue_wait.each_ref().map(Totals::of),
+            answers: Totals::of(&self.metrics.upstream),
         }
     }
 }

@@ -26,7 +26,7 @@ const TRIAL: Seconds = 1.0;
 const FRESH_FOR: f64 = 0.05;
 
 #[derive(Debug)]
-pub(super) struct Allowance {
+pub(super) struct RequestAllowance {
     header: Liveness,
     trial: Trial,
     /// Errs on the low side.
@@ -49,7 +49,7 @@ enum Trial {
     Failed,
 }
 
-impl Allowance {
+impl RequestAllowance {
     pub fn new() -> Self {
         Self {
             header: Liveness::default(),

@@ -1,22 +1,22 @@
-//! When a windowed budget lets the next call go: burst, then pace, and keep room for people.
+//! When a windowed budget lets the next call go: burst, then pace, and keep room for interactive calls.
 
-use super::call::Priority::{self, Interactive};
 use super::clock::{ALREADY, Seconds};
 use super::log::Log;
+use super::priority::Priority::{self, Interactive};
 use super::trend::Trend;
 
 /// The part of a budget that may be spent without pacing, by priority. Bulk work leaves more, for
-/// people who turn up after its burst.
+/// interactive calls that come after its burst.
 const FREE: [f64; 2] = [0.85, 0.7];
 /// A budget of so few calls is not worth spreading out.
 const FREE_CALLS: f64 = 20.0;
-/// Bulk work's free part shrinks to nothing as people's use grows to this part of the budget.
-const PEOPLE_ACTIVE: f64 = 0.1;
+/// Bulk work's free part shrinks to nothing as interactive use grows to this part of the budget.
+const INTERACTIVE_ACTIVE: f64 = 0.1;
 /// People are never expected to take more than this part, which leaves bulk work the rest.
-const PEOPLE_AT_MOST: f64 = 0.9;
-/// Bulk work leaves this part alone even when people are quiet.
+const INTERACTIVE_AT_MOST: f64 = 0.9;
+/// Bulk work leaves this part alone even when there are no interactive calls.
 const STANDING_RESERVE: f64 = 0.01;
-/// The reserve for chance peaks in people's demand, in standard deviations.
+/// The reserve for chance peaks in interactive demand, in standard deviations.
 const PEAK_RESERVE: f64 = 1.0;
 /// A paced call may go this part of the window late without delaying the next one.
 const LATENESS: f64 = 0.005;
@@ -49,13 +49,13 @@ pub(super) struct Rivals {
 
 /// The rules by which a call is let in.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Claim {
+pub(super) enum Urgency {
     Ordinary(Priority),
     /// The call is about to be refused, which is worse than breaking the pace.
     Overdue(Priority),
 }
 
-impl Claim {
+impl Urgency {
     pub fn priority(self) -> Priority {
         let (Self::Ordinary(priority) | Self::Overdue(priority)) = self;
         priority
@@ -65,7 +65,7 @@ impl Claim {
 #[derive(Debug, Default)]
 pub(super) struct Budget {
     pub log: Log,
-    people: Trend<6>,
+    interactive: Trend<6>,
     /// When the last call of each priority went, or was due if it was paced.
     last: [Beat; 2],
     next: [Beat; 2],
@@ -93,9 +93,9 @@ impl Budget {
     }
 
     /// What interactive calls are expected to spend per second.
-    pub fn people_rate(&self, now: Seconds) -> f64 {
+    pub fn interactive_rate(&self, now: Seconds) -> f64 {
         let window = self.log.window();
-        self.people
+        self.interactive
             .rate(now, window)
             .max(self.log.held_by(Interactive) / window)
     }
@@ -109,7 +109,7 @@ impl Budget {
             ..next
         };
         if priority == Interactive {
-            self.people.add(now, window, cost);
+            self.interactive.add(now, window, cost);
         }
     }
 
@@ -122,8 +122,8 @@ impl Budget {
     }
 
     /// The moment before which the call cannot go. If it is in the future, ask again then.
-    pub fn opening(&mut self, now: Seconds, terms: &Terms, claim: Claim) -> Seconds {
-        let priority = claim.priority();
+    pub fn opening(&mut self, now: Seconds, terms: &Terms, urgency: Urgency) -> Seconds {
+        let priority = urgency.priority();
         self.next[priority] = Beat {
             at: now,
             paced: false,
@@ -133,7 +133,7 @@ impl Budget {
         }
         let outlook = self.outlook(now, terms, priority);
         let room = self.room_under(now, terms, outlook.limit);
-        let excused = matches!(claim, Claim::Overdue(_)) && outlook.may_hurry;
+        let excused = matches!(urgency, Urgency::Overdue(_)) && outlook.may_hurry;
         let is_free = || {
             outlook.counted < outlook.free
                 || outlook.counted - self.log.freed_by(now + terms.delay) < outlook.free
@@ -170,18 +170,18 @@ impl Budget {
             };
         }
         let window = self.log.window();
-        let people = (self.people_rate(now) * window).min(PEOPLE_AT_MOST * limit);
-        let peak = PEAK_RESERVE * (people * cost[Interactive]).sqrt();
+        let interactive = (self.interactive_rate(now) * window).min(INTERACTIVE_AT_MOST * limit);
+        let peak = PEAK_RESERVE * (interactive * cost[Interactive]).sqrt();
         let reserve = (STANDING_RESERVE * limit + peak).min(limit / 10.0);
         // Less than one call is no use to anyone, and would cost a tiny budget a whole one.
         let reserve = if reserve < minimum { 0.0 } else { reserve };
-        let quiet = 1.0 - people / (PEOPLE_ACTIVE * limit);
+        let quiet = 1.0 - interactive / (INTERACTIVE_ACTIVE * limit);
         Outlook {
             limit: limit - reserve,
             free: free * quiet.max(0.0),
             counted: self.used(terms),
             may_hurry: quiet > 0.0,
-            set_aside: people / window + rivals.rate,
+            set_aside: interactive / window + rivals.rate,
         }
     }
 

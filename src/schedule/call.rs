@@ -1,47 +1,13 @@
 //! What a call asks of the scheduler, and what it gets.
 
-use std::ops::{Index, IndexMut};
 use std::time::{Duration, Instant};
 
 use sha2::{Digest, Sha256};
 
 use super::clock::Seconds;
-use super::credential::CredentialId;
+use super::credential_id::CredentialId;
 use super::log::Mark;
-use super::queue::Ticket;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Priority {
-    Interactive,
-    Bulk,
-}
-
-impl Priority {
-    /// Most urgent first.
-    pub const ALL: [Self; 2] = [Self::Interactive, Self::Bulk];
-
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Interactive => "interactive",
-            Self::Bulk => "bulk",
-        }
-    }
-}
-
-/// Pairs of values, one for each priority, are arrays indexed by it.
-impl<T> Index<Priority> for [T; 2] {
-    type Output = T;
-
-    fn index(&self, priority: Priority) -> &T {
-        &self[priority as usize]
-    }
-}
-
-impl<T> IndexMut<Priority> for [T; 2] {
-    fn index_mut(&mut self, priority: Priority) -> &mut T {
-        &mut self[priority as usize]
-    }
-}
+use super::priority::Priority;
 
 /// The first 64 bits of a SHA-256 digest. Calls with the same one prefer the same credential.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
@@ -82,8 +48,8 @@ pub struct Request<'a> {
 #[must_use]
 pub enum Admission {
     Granted(Grant),
-    Queued(Ticket),
-    Refused(Refusal),
+    Queued(QueueKey),
+    Refused(Denial),
 }
 
 /// One slot of one credential. It must go back through `release` or `give_back`.
@@ -117,15 +83,24 @@ pub(super) struct Departure {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Refusal {
-    pub reason: Reason,
+pub struct Denial {
+    pub reason: DenialReason,
     /// Time until a credential can be free, and at least a second.
     pub retry_after: Duration,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Reason {
+pub enum DenialReason {
     QueueFull,
     QueueTimeout,
     NoCredential,
+}
+
+/// Names a waiting call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct QueueKey {
+    pub(super) priority: Priority,
+    /// Stands for the caller.
+    pub(super) lane: u64,
+    pub(super) place: Place,
 }

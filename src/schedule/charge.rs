@@ -13,7 +13,7 @@ const MAX_CHARGE: f64 = 4.0;
 /// Answers overtake each other, so one header may describe a slightly different moment than our own
 /// figure beside it. Averages of both over a short time do match.
 #[derive(Debug, Default)]
-pub(super) struct Meter {
+pub(super) struct ChargeMeter {
     header: Liveness,
     /// The largest remainder ever reported, which the service's budget is at least.
     fullest: Seconds,
@@ -33,7 +33,7 @@ pub(super) struct Estimate {
     pub left: f64,
 }
 
-impl Meter {
+impl ChargeMeter {
     pub fn estimate(&self) -> Option<Estimate> {
         self.estimate
     }

@@ -1,51 +1,27 @@
-//! One credential: its slots, its two budgets, its bench and its standing.
+//! One credential: its slots, its two budgets, its bench and the state of its token.
 
-use std::time::Instant;
-
-use super::budget::{Claim, Terms};
-use super::call::{Departure, Priority};
+use super::budget::{Terms, Urgency};
+use super::call::Departure;
 use super::clock::{ALREADY, Clock, NEVER, Seconds, duration};
+use super::credential_id::{CredentialId, TokenState};
 use super::execution::Execution;
-use super::limits::{Exceeded, Feedback, Learned, Lesson, Limits, Share};
+use super::limits::{Cause, Feedback, Learned, Lesson, Limits, Share};
+use super::log::Expiries;
+use super::priority::Priority;
 use super::requests::Requests;
-use super::snapshot::{Constraint, CredentialSnapshot, Expiries, Usage};
+use super::snapshot::{Constraint, CredentialSnapshot, Usage};
 
-/// Slots kept for chance peaks in people's calls, in standard deviations.
+/// Slots kept for chance peaks in interactive calls, in standard deviations.
 const PEAK_SLOTS: f64 = 4.0;
 /// How many calls go ahead to read the budget headers, and how long the rest wait for them.
 const SCOUTS: u32 = 2;
 const SCOUTING: Seconds = 1.0;
 
-/// Names a credential for the life of its scheduler.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct CredentialId(pub(super) usize);
-
-impl CredentialId {
-    /// Counts from zero, in the order in which credentials were first added.
-    pub fn index(self) -> usize {
-        self.0
-    }
-}
-
-/// Whether a credential has a token that works.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Standing {
-    Ready,
-    /// A token is on its way, and calls may wait for it.
-    Pending {
-        not_before: Option<Instant>,
-    },
-    /// Set aside until a probe succeeds. Only jobs wait for it.
-    Out {
-        next_probe: Instant,
-    },
-}
-
 #[derive(Debug)]
 pub(super) struct Credential {
     /// A removed credential keeps its history, in case it is added again.
     pub removed: bool,
-    pub standing: Standing,
+    pub token_state: TokenState,
     pub share: Share,
     pub limits: Limits,
     benched_until: Seconds,
@@ -65,7 +41,7 @@ impl Credential {
         let stagger = (id.0 as f64 * std::f64::consts::GOLDEN_RATIO).fract();
         Self {
             removed: false,
-            standing: Standing::Ready,
+            token_state: TokenState::Ready,
             share: Share::WHOLE,
             limits,
             benched_until: ALREADY,
@@ -113,9 +89,9 @@ impl Credential {
         }
     }
 
-    /// The free slots that bulk work leaves to people: what their recent calls would occupy at a peak.
+    /// The free slots that bulk work leaves to interactive calls: what the recent ones would occupy at a peak.
     fn reserved_slots(&self, now: Seconds) -> u32 {
-        let usual = self.requests.budget.people_rate(now)
+        let usual = self.requests.budget.interactive_rate(now)
             * self.execution.usual_latency(Priority::Interactive);
         let peak = (usual + PEAK_SLOTS * usual.sqrt()).round() as u32;
         peak.min(self.slots(now) / 2)
@@ -123,8 +99,8 @@ impl Credential {
     }
 
     /// What keeps a call from going now, and when to ask again if nothing else happens.
-    pub fn obstacle(&mut self, now: Seconds, claim: Claim) -> Option<(Constraint, Seconds)> {
-        if self.removed || self.standing != Standing::Ready {
+    pub fn obstacle(&mut self, now: Seconds, urgency: Urgency) -> Option<(Constraint, Seconds)> {
+        if self.removed || self.token_state != TokenState::Ready {
             return Some((Constraint::Token, NEVER));
         }
         if now < self.benched_until {
@@ -139,11 +115,11 @@ impl Credential {
         }
         let (requests, execution) = self.terms(now);
         // At most half are reserved, so a call is in flight, and its end brings another look.
-        if claim.priority() == Priority::Bulk && free <= self.reserved_slots(now) {
+        if urgency.priority() == Priority::Bulk && free <= self.reserved_slots(now) {
             return Some((Constraint::Slots, NEVER));
         }
-        let requests = self.requests.budget.opening(now, &requests, claim);
-        let execution = self.execution.budget.opening(now, &execution, claim);
+        let requests = self.requests.budget.opening(now, &requests, urgency);
+        let execution = self.execution.budget.opening(now, &execution, urgency);
         let (constraint, until) = if requests >= execution {
             (Constraint::Requests, requests)
         } else {
@@ -154,13 +130,13 @@ impl Credential {
 
     /// The soonest that any call could go, however well things turn out.
     pub fn soonest(&mut self, now: Seconds, clock: Clock) -> Seconds {
-        let token = match self.standing {
+        let token = match self.token_state {
             _ if self.removed => return NEVER,
-            Standing::Out { .. } => return NEVER,
-            Standing::Pending {
+            TokenState::Out { .. } => return NEVER,
+            TokenState::Pending {
                 not_before: Some(at),
             } => clock.seconds(at),
-            Standing::Pending { not_before: None } | Standing::Ready => ALREADY,
+            TokenState::Pending { not_before: None } | TokenState::Ready => ALREADY,
         };
         let (requests, execution) = self.terms(now);
         // An answer can raise an estimated limit, and a share can grow.
@@ -216,7 +192,7 @@ impl Credential {
         // The headers can show a full budget during throttling, so a 429's are not read.
         if let Some(throttle) = feedback.throttle {
             self.bench(now + throttle.retry_after.as_secs_f64());
-            return self.learn(now, departure, throttle.exceeded);
+            return self.learn(now, departure, throttle.cause);
         }
         self.execution.record(now, priority, departure);
         let unanswered = self.unanswered.iter().sum();
@@ -231,27 +207,22 @@ impl Credential {
         None
     }
 
-    fn learn(
-        &mut self,
-        now: Seconds,
-        departure: &Departure,
-        exceeded: Exceeded,
-    ) -> Option<Learned> {
-        match exceeded {
-            Exceeded::Concurrency { limit } => {
+    fn learn(&mut self, now: Seconds, departure: &Departure, cause: Cause) -> Option<Learned> {
+        match cause {
+            Cause::Concurrency { limit } => {
                 let limit = limit.filter(|limit| (1..self.limits.concurrency).contains(limit))?;
                 self.learned_slots
                     .learn(now, limit)
                     .then_some(Learned::Concurrency(limit))
             }
-            Exceeded::Requests { limit, window } => {
+            Cause::Requests { limit, window } => {
                 self.requests.learn(now, &self.limits, limit?, window)
             }
-            Exceeded::Execution { limit, window } => {
+            Cause::ExecutionTime { limit, window } => {
                 self.execution
                     .learn(now, departure, self.share.execution, limit, window)
             }
-            Exceeded::Unknown => None,
+            Cause::User | Cause::Environment => None,
         }
     }
 
@@ -286,7 +257,7 @@ impl Credential {
         let (requests, execution) = self.terms(now);
         CredentialSnapshot {
             id,
-            standing: self.standing,
+            token_state: self.token_state,
             benched_for: (now < self.benched_until).then(|| duration(self.benched_until - now)),
             share: self.share,
             in_flight: self.in_flight(),
@@ -301,7 +272,7 @@ impl Credential {
                 execution.limit / self.share.execution,
             ),
             constraint: self
-                .obstacle(now, Claim::Ordinary(priority))
+                .obstacle(now, Urgency::Ordinary(priority))
                 .map(|(constraint, _)| constraint),
         }
     }

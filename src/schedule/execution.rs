@@ -6,10 +6,11 @@
 use std::time::Duration;
 
 use super::budget::{Budget, Rivals, Terms};
-use super::call::{Departure, Priority};
-use super::charge::{Meter, USUAL_BUDGET};
+use super::call::Departure;
+use super::charge::{ChargeMeter, USUAL_BUDGET};
 use super::clock::{Seconds, duration};
 use super::limits::{Learned, Lesson, Limits, Share};
+use super::priority::Priority;
 
 /// The part of the allowance that we aim for, since costs are estimates.
 const AIM: f64 = 0.97;
@@ -27,7 +28,7 @@ const SAMPLES: u32 = 64;
 #[derive(Debug, Default)]
 pub(super) struct Execution {
     pub budget: Budget,
-    meter: Meter,
+    meter: ChargeMeter,
     learned: Lesson<Seconds>,
     latency: [Latency; 2],
     /// The sum of the unanswered calls' start times, by priority.

@@ -69,27 +69,47 @@ pub struct Feedback {
     pub throttle: Option<Throttle>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Throttle {
-    pub exceeded: Exceeded,
+    pub cause: Cause,
     pub retry_after: Duration,
 }
 
-/// The limit that a 429 names, with the figures in its message.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Exceeded {
-    Concurrency {
-        limit: Option<u32>,
-    },
+/// The limit behind a 429, with the figures that its message gives. A figure is never zero.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Cause {
     Requests {
         limit: Option<u64>,
         window: Option<Duration>,
     },
-    Execution {
+    ExecutionTime {
         limit: Option<Duration>,
         window: Option<Duration>,
     },
-    Unknown,
+    Concurrency {
+        limit: Option<u32>,
+    },
+    /// The answer does not say, so the user is assumed to be over some limit.
+    User,
+    /// A lock, the database or a feature's own limit: another user would fare no better.
+    Environment,
+}
+
+impl Cause {
+    pub fn is_about_user(self) -> bool {
+        self != Self::Environment
+    }
+
+    /// A name for metrics and logs.
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Requests { .. } => "requests",
+            Self::ExecutionTime { .. } => "execution_time",
+            Self::Concurrency { .. } => "concurrency",
+            Self::User => "unknown",
+            Self::Environment => "environment",
+        }
+    }
 }
 
 /// A limit that a 429 has just lowered.

@@ -2,9 +2,8 @@
 
 use std::collections::VecDeque;
 
-use super::call::Priority;
 use super::clock::{ALREADY, Seconds};
-use super::snapshot::Expiries;
+use super::priority::Priority;
 
 /// Spending within this fraction of the window is kept as one entry, under its latest date.
 const BUCKETS: f64 = 256.0;
@@ -165,3 +164,6 @@ impl Log {
         })
     }
 }
+
+/// What a budget's window frees within each sixteenth of its length from now.
+pub type Expiries = [f64; 16];

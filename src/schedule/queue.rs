@@ -4,20 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::time::Instant;
 
-use super::call::{Affinity, Place, Priority, Request};
+use super::call::{Affinity, Place, QueueKey, Request};
 use super::limits::Discipline;
-
-/// Names a waiting call.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Ticket {
-    pub(super) priority: Priority,
-    /// Stands for the caller.
-    lane: u64,
-    pub(super) place: Place,
-}
+use super::priority::Priority;
 
 #[derive(Debug)]
-struct Waiting<W> {
+struct QueuedCall<W> {
     affinity: Affinity,
     deadline: Option<Instant>,
     waiter: W,
@@ -25,8 +17,8 @@ struct Waiting<W> {
 
 #[derive(Debug)]
 pub(super) struct Queue<W> {
-    calls: [BTreeMap<Ticket, Waiting<W>>; 2],
-    deadlines: BTreeSet<(Instant, Ticket)>,
+    calls: [BTreeMap<QueueKey, QueuedCall<W>>; 2],
+    deadlines: BTreeSet<(Instant, QueueKey)>,
     /// The first lane that has not had its turn in this round.
     turn: [u64; 2],
 }
@@ -54,7 +46,7 @@ impl<W> Queue<W> {
         place: Place,
         discipline: Discipline,
         waiter: W,
-    ) -> Ticket {
+    ) -> QueueKey {
         let &Request {
             affinity,
             priority,
@@ -66,59 +58,55 @@ impl<W> Queue<W> {
             Discipline::EvenShares => BuildHasherDefault::<DefaultHasher>::new().hash_one(caller),
             Discipline::Fifo => 0,
         };
-        let ticket = Ticket {
+        let key = QueueKey {
             priority,
             lane,
             place,
         };
         self.calls[priority].insert(
-            ticket,
-            Waiting {
+            key,
+            QueuedCall {
                 affinity,
                 deadline,
                 waiter,
             },
         );
         self.deadlines
-            .extend(deadline.map(|deadline| (deadline, ticket)));
-        ticket
+            .extend(deadline.map(|deadline| (deadline, key)));
+        key
     }
 
     /// The call whose turn it is.
-    pub fn next(&self, priority: Priority) -> Option<(Ticket, Affinity)> {
+    pub fn next(&self, priority: Priority) -> Option<(QueueKey, Affinity)> {
         let calls = &self.calls[priority];
-        let from = Ticket {
+        let from = QueueKey {
             priority,
             lane: self.turn[priority],
             place: Place(0),
         };
-        let (&ticket, call) = calls
+        let (&key, call) = calls
             .range(from..)
             .next()
             .or_else(|| calls.first_key_value())?;
-        Some((ticket, call.affinity))
+        Some((key, call.affinity))
     }
 
     /// The call whose deadline comes first.
-    pub fn most_pressed(&self) -> Option<(Ticket, Affinity, Instant)> {
-        let &(deadline, ticket) = self.deadlines.first()?;
-        Some((
-            ticket,
-            self.calls[ticket.priority].get(&ticket)?.affinity,
-            deadline,
-        ))
+    pub fn most_pressed(&self) -> Option<(QueueKey, Affinity, Instant)> {
+        let &(deadline, key) = self.deadlines.first()?;
+        Some((key, self.calls[key.priority].get(&key)?.affinity, deadline))
     }
 
     /// Removes a call that is served, and passes the turn to the next caller.
-    pub fn serve(&mut self, ticket: Ticket) -> Option<W> {
-        self.turn[ticket.priority] = ticket.lane.wrapping_add(1);
-        self.remove(ticket)
+    pub fn serve(&mut self, key: QueueKey) -> Option<W> {
+        self.turn[key.priority] = key.lane.wrapping_add(1);
+        self.remove(key)
     }
 
-    pub fn remove(&mut self, ticket: Ticket) -> Option<W> {
-        let call = self.calls[ticket.priority].remove(&ticket)?;
+    pub fn remove(&mut self, key: QueueKey) -> Option<W> {
+        let call = self.calls[key.priority].remove(&key)?;
         if let Some(deadline) = call.deadline {
-            self.deadlines.remove(&(deadline, ticket));
+            self.deadlines.remove(&(deadline, key));
         }
         Some(call.waiter)
     }

@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use super::allowance::Allowance;
+use super::allowance::RequestAllowance;
 use super::budget::{Budget, Terms};
-use super::call::{Departure, Priority};
+use super::call::Departure;
 use super::clock::{Seconds, duration};
-
 use super::limits::{Learned, Lesson, Limits};
+use super::priority::Priority;
 
 /// The service counts a call when it arrives, which is at most this long after we send it...
 const TRANSIT: Seconds = 0.25;
@@ -17,7 +17,7 @@ const TRANSIT_OF_WINDOW: f64 = 0.005;
 #[derive(Debug)]
 pub(super) struct Requests {
     pub budget: Budget,
-    allowance: Allowance,
+    allowance: RequestAllowance,
     /// A limit and its window.
     learned: Lesson<(f64, Seconds)>,
     /// The configured limit, or the learned one if that is lower.
@@ -28,7 +28,7 @@ impl Requests {
     pub fn new(stagger: f64) -> Self {
         Self {
             budget: Budget::new(stagger),
-            allowance: Allowance::new(),
+            allowance: RequestAllowance::new(),
             learned: Lesson::default(),
             cap: f64::INFINITY,
         }

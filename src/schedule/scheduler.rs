@@ -2,15 +2,16 @@
 
 use std::time::Instant;
 
-use super::budget::Claim;
-use super::call::Priority::{self, Bulk, Interactive};
-use super::call::{Admission, Affinity, Grant, Place, Reason, Refusal, Request};
+use super::budget::Urgency;
+use super::call::{Admission, Affinity, Denial, DenialReason, Grant, Place, QueueKey, Request};
 use super::clock::{Clock, NEVER, Seconds, duration};
-use super::credential::{CredentialId, Standing};
+use super::credential_id::{CredentialId, TokenState};
+use super::credentials::Credentials;
 use super::limits::{Discipline, Feedback, Learned, Settings, Share};
-use super::queue::{Queue, Ticket};
-use super::roster::Roster;
-use super::snapshot::{Constraint, Expiries, Snapshot};
+use super::log::Expiries;
+use super::priority::Priority::{self, Bulk, Interactive};
+use super::queue::Queue;
+use super::snapshot::{Constraint, Snapshot};
 
 /// After this many waiting interactive calls have passed it, a bulk call goes as if it were one of them.
 const MAX_OVERTAKES: u32 = 19;
@@ -20,7 +21,7 @@ const MAX_OVERTAKES: u32 = 19;
 pub struct Scheduler<W> {
     settings: Settings,
     clock: Clock,
-    roster: Roster,
+    credentials: Credentials,
     queue: Queue<W>,
     in_flight: u32,
     places: u64,
@@ -32,7 +33,7 @@ impl<W> Scheduler<W> {
         Self {
             settings,
             clock: Clock { origin: now },
-            roster: Roster::default(),
+            credentials: Credentials::default(),
             queue: Queue::new(),
             in_flight: 0,
             places: 0,
@@ -43,43 +44,43 @@ impl<W> Scheduler<W> {
     /// Keeps every budget, bench and waiting call.
     pub fn reconfigure(&mut self, settings: Settings) {
         self.settings = settings;
-        self.roster.set_limits(settings.limits);
+        self.credentials.set_limits(settings.limits);
     }
 
     /// A client id that was added before gets its old id back, with its budgets and its bench.
-    pub fn add(&mut self, client_id: &str, standing: Standing) -> CredentialId {
-        self.roster
-            .add(Affinity::of(client_id), self.settings.limits, standing)
+    pub fn add(&mut self, client_id: &str, token_state: TokenState) -> CredentialId {
+        self.credentials
+            .add(Affinity::of(client_id), self.settings.limits, token_state)
     }
 
     /// Its calls in flight finish as usual.
     pub fn remove(&mut self, credential: CredentialId) {
-        self.roster.change(credential).removed = true;
+        self.credentials.change(credential).removed = true;
     }
 
-    pub fn set_standing(&mut self, credential: CredentialId, standing: Standing) {
-        self.roster.change(credential).standing = standing;
+    pub fn set_token_state(&mut self, credential: CredentialId, token_state: TokenState) {
+        self.credentials.change(credential).token_state = token_state;
     }
 
     pub fn set_share(&mut self, credential: CredentialId, share: Share) {
-        self.roster.change(credential).share = share;
+        self.credentials.change(credential).share = share;
     }
 
     /// Its budgets may be spent already, so a few calls go ahead and read the headers.
     pub fn scout(&mut self, credential: CredentialId) {
-        self.roster.change(credential).scout();
+        self.credentials.change(credential).scout();
     }
 
     /// Never shortens a bench.
     pub fn bench(&mut self, credential: CredentialId, until: Instant) {
-        self.roster
+        self.credentials
             .change(credential)
             .bench(self.clock.seconds(until));
     }
 
     /// Counts a request that is sent without a grant, such as a probe.
     pub fn spend(&mut self, now: Instant, credential: CredentialId) {
-        self.roster
+        self.credentials
             .change(credential)
             .spend(self.clock.seconds(now));
     }
@@ -103,7 +104,7 @@ impl<W> Scheduler<W> {
         let place = request.place.unwrap_or_else(|| self.take_place());
         let first_in_line = self.queue.len(Interactive) == 0 && self.queue.len(priority) == 0;
         if first_in_line
-            && let Some(credential) = self.choose(now, affinity, Claim::Ordinary(priority))
+            && let Some(credential) = self.choose(now, affinity, Urgency::Ordinary(priority))
         {
             return Admission::Granted(self.grant(now, credential, priority, place));
         }
@@ -112,8 +113,8 @@ impl<W> Scheduler<W> {
                 return Admission::Refused(self.give_up(now));
             }
             if !request.replay && self.queue.with_deadline() >= self.settings.max_queue {
-                return Admission::Refused(Refusal {
-                    reason: Reason::QueueFull,
+                return Admission::Refused(Denial {
+                    reason: DenialReason::QueueFull,
                     ..self.give_up(now)
                 });
             }
@@ -125,31 +126,30 @@ impl<W> Scheduler<W> {
     }
 
     /// `None` if [`Self::poll`] has already handed the waiter out.
-    pub fn cancel(&mut self, ticket: Ticket) -> Option<W> {
-        self.queue.remove(ticket)
+    pub fn cancel(&mut self, key: QueueKey) -> Option<W> {
+        self.queue.remove(key)
     }
 
     /// The next waiting call whose wait is over.
-    pub fn poll(&mut self, now: Instant) -> Option<(W, Result<Grant, Refusal>)> {
+    pub fn poll(&mut self, now: Instant) -> Option<(W, Result<Grant, Denial>)> {
         let now = self.clock.seconds(now);
         if let Some((priority, rules)) = self.next_class()
-            && let Some((ticket, affinity)) = self.queue.next(priority)
-            && let Some(credential) = self.choose(now, affinity, Claim::Ordinary(rules))
+            && let Some((key, affinity)) = self.queue.next(priority)
+            && let Some(credential) = self.choose(now, affinity, Urgency::Ordinary(rules))
         {
-            return self.serve(now, ticket, credential);
+            return self.serve(now, key, credential);
         }
-        let (ticket, affinity, deadline) = self.queue.most_pressed()?;
+        let (key, affinity, deadline) = self.queue.most_pressed()?;
         if self.clock.seconds(deadline) <= now {
-            if self.may_jump(ticket)
-                && let Some(credential) =
-                    self.choose(now, affinity, Claim::Overdue(ticket.priority))
+            if self.may_jump(key)
+                && let Some(credential) = self.choose(now, affinity, Urgency::Overdue(key.priority))
             {
-                return self.serve(now, ticket, credential);
+                return self.serve(now, key, credential);
             }
         } else if !self.is_hopeless(now, deadline) {
             return None;
         }
-        Some((self.queue.remove(ticket)?, Err(self.give_up(now))))
+        Some((self.queue.remove(key)?, Err(self.give_up(now))))
     }
 
     /// When to poll again, once [`Self::poll`] has returned `None`, if nothing happens before.
@@ -157,7 +157,7 @@ impl<W> Scheduler<W> {
         let (_, rules) = self.next_class()?;
         let opening = self
             .clock
-            .instant(self.roster.next_opening(rules))
+            .instant(self.credentials.next_opening(rules))
             .filter(|_| !self.is_full());
         let deadline = self.queue.most_pressed().map(|(.., deadline)| deadline);
         opening.into_iter().chain(deadline).min()
@@ -171,7 +171,7 @@ impl<W> Scheduler<W> {
         feedback: Feedback,
     ) -> Option<Learned> {
         let departure = grant.departure.take()?;
-        self.roster.change(grant.credential).settle(
+        self.credentials.change(grant.credential).settle(
             self.clock.seconds(now),
             grant.priority,
             &departure,
@@ -189,7 +189,7 @@ impl<W> Scheduler<W> {
 
     /// Frees the slot of a call that was never sent, and spends nothing.
     pub fn give_back(&mut self, grant: Grant) {
-        let credential = self.roster.change(grant.credential);
+        let credential = self.credentials.change(grant.credential);
         if let Some(departure) = &grant.departure {
             credential.withdraw(grant.priority, departure);
         }
@@ -200,7 +200,7 @@ impl<W> Scheduler<W> {
     pub fn snapshot(&mut self, now: Instant) -> Snapshot {
         let class = self.next_class();
         let rules = class.map_or(Interactive, |(_, rules)| rules);
-        let credentials = self.roster.snapshot(self.clock.seconds(now), rules);
+        let credentials = self.credentials.snapshot(self.clock.seconds(now), rules);
         let held_by = |constraint| {
             credentials
                 .iter()
@@ -223,7 +223,7 @@ impl<W> Scheduler<W> {
 
     /// When the requests and the execution time that a credential has spent come free again.
     pub fn expiries(&mut self, now: Instant, credential: CredentialId) -> [Expiries; 2] {
-        self.roster
+        self.credentials
             .change(credential)
             .expiries(self.clock.seconds(now))
     }
@@ -234,11 +234,16 @@ impl<W> Scheduler<W> {
             .is_some_and(|max| self.in_flight >= max)
     }
 
-    fn choose(&mut self, now: Seconds, affinity: Affinity, claim: Claim) -> Option<CredentialId> {
+    fn choose(
+        &mut self,
+        now: Seconds,
+        affinity: Affinity,
+        urgency: Urgency,
+    ) -> Option<CredentialId> {
         if self.is_full() {
             return None;
         }
-        self.roster.choose(now, affinity, claim)
+        self.credentials.choose(now, affinity, urgency)
     }
 
     /// The priority that is served next, and the priority whose rules let it in.
@@ -254,12 +259,12 @@ impl<W> Scheduler<W> {
     }
 
     /// Whether an overdue call may go ahead of those whose turn it is.
-    fn may_jump(&self, ticket: Ticket) -> bool {
-        let outranked = ticket.priority == Bulk && self.queue.len(Interactive) > 0;
+    fn may_jump(&self, key: QueueKey) -> bool {
+        let outranked = key.priority == Bulk && self.queue.len(Interactive) > 0;
         let in_turn = || {
             self.queue
-                .next(ticket.priority)
-                .is_some_and(|(next, _)| next == ticket)
+                .next(key.priority)
+                .is_some_and(|(next, _)| next == key)
         };
         !outranked && (self.settings.discipline == Discipline::EvenShares || in_turn())
     }
@@ -267,11 +272,11 @@ impl<W> Scheduler<W> {
     fn serve(
         &mut self,
         now: Seconds,
-        ticket: Ticket,
+        key: QueueKey,
         credential: CredentialId,
-    ) -> Option<(W, Result<Grant, Refusal>)> {
-        let waiter = self.queue.serve(ticket)?;
-        let overtaking = ticket.priority == Interactive && self.queue.len(Bulk) > 0;
+    ) -> Option<(W, Result<Grant, Denial>)> {
+        let waiter = self.queue.serve(key)?;
+        let overtaking = key.priority == Interactive && self.queue.len(Bulk) > 0;
         self.overtakes = if overtaking {
             self.overtakes.saturating_add(1)
         } else {
@@ -279,7 +284,7 @@ impl<W> Scheduler<W> {
         };
         Some((
             waiter,
-            Ok(self.grant(now, credential, ticket.priority, ticket.place)),
+            Ok(self.grant(now, credential, key.priority, key.place)),
         ))
     }
 
@@ -291,7 +296,7 @@ impl<W> Scheduler<W> {
         place: Place,
     ) -> Grant {
         self.in_flight += 1;
-        let departure = Some(self.roster.change(credential).start(now, priority));
+        let departure = Some(self.credentials.change(credential).start(now, priority));
         Grant {
             credential,
             place,
@@ -302,32 +307,35 @@ impl<W> Scheduler<W> {
 
     fn is_hopeless(&mut self, now: Seconds, deadline: Instant) -> bool {
         let deadline = self.clock.seconds(deadline);
-        self.roster
+        self.credentials
             .prospects(now, self.clock)
             .all(|soonest| soonest > deadline)
     }
 
-    fn give_up(&mut self, now: Seconds) -> Refusal {
-        let mut soonest = self.roster.prospects(now, self.clock).fold(NEVER, f64::min);
+    fn give_up(&mut self, now: Seconds) -> Denial {
+        let mut soonest = self
+            .credentials
+            .prospects(now, self.clock)
+            .fold(NEVER, f64::min);
         if soonest == NEVER {
             let probes = self
-                .roster
+                .credentials
                 .standings()
-                .filter_map(|standing| match standing {
-                    Standing::Out { next_probe } => Some(next_probe),
-                    Standing::Ready | Standing::Pending { .. } => None,
+                .filter_map(|token_state| match token_state {
+                    TokenState::Out { next_probe } => Some(next_probe),
+                    TokenState::Ready | TokenState::Pending { .. } => None,
                 });
             soonest = probes.min().map_or(now, |probe| self.clock.seconds(probe));
         }
         let any_ready = self
-            .roster
+            .credentials
             .standings()
-            .any(|standing| standing == Standing::Ready);
-        Refusal {
+            .any(|token_state| token_state == TokenState::Ready);
+        Denial {
             reason: if any_ready {
-                Reason::QueueTimeout
+                DenialReason::QueueTimeout
             } else {
-                Reason::NoCredential
+                DenialReason::NoCredential
             },
             retry_after: duration((soonest - now).max(1.0)),
         }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::budget::{Budget, Terms};
-use super::credential::{CredentialId, Standing};
+use super::credential_id::{CredentialId, TokenState};
 use super::limits::Share;
 
 #[derive(Clone, Debug)]
@@ -18,7 +18,7 @@ pub struct Snapshot {
 #[derive(Clone, Debug)]
 pub struct CredentialSnapshot {
     pub id: CredentialId,
-    pub standing: Standing,
+    pub token_state: TokenState,
     pub benched_for: Option<Duration>,
     pub share: Share,
     pub in_flight: u32,
@@ -33,9 +33,6 @@ pub struct CredentialSnapshot {
     /// What would keep the next call off this credential.
     pub constraint: Option<Constraint>,
 }
-
-/// What a budget's window frees within each sixteenth of its length from now.
-pub type Expiries = [f64; 16];
 
 #[derive(Clone, Copy, Debug)]
 pub struct Usage {

@@ -2,11 +2,9 @@
 
 use std::time::Duration;
 
-use super::{
-    limits::Limit,
-    message::{Ending, Error, Reply, Request},
-    world::pause,
-};
+use super::limits::Limit;
+use super::message::{Ending, Error, Reply, Request};
+use super::pause::pause;
 
 /// What happens to a call of the Web API or of the legacy API.
 #[derive(Clone, Copy, Debug)]

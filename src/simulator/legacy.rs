@@ -2,13 +2,12 @@
 
 use serde_json::json;
 
-use super::{
-    faults::Fault,
-    message::{Ending, Reply, Request},
-    odata::FAILING_VALUE,
-    settings::Settings,
-    world::{World, pause},
-};
+use super::faults::Fault;
+use super::message::{Ending, Reply, Request};
+use super::odata::FAILING_VALUE;
+use super::pause::pause;
+use super::settings::Settings;
+use super::world::World;
 
 const CALLS_KEPT: usize = 10_000;
 

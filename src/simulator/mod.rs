@@ -27,6 +27,7 @@ mod legacy;
 mod limits;
 mod message;
 mod odata;
+mod pause;
 mod server;
 mod service;
 mod settings;
@@ -45,6 +46,7 @@ use serde_json::Value;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use uuid::Uuid;
 
+pub use self::settings::DEFAULT_TENANT;
 use self::world::World;
 pub use self::{
     entra::{Application, Federation, IDENTITY_HEADER, SYSTEM_IDENTITY, Standing},
@@ -54,9 +56,6 @@ pub use self::{
     settings::{LATENCY_HEADER, Lockout, Settings},
     stats::{Counts, LegacyCounts, Received, Stats, Throttles},
 };
-
-/// The tenant that the simulator names when its settings accept any.
-pub const DEFAULT_TENANT: &str = "00000000-0000-4000-8000-00000000d0d0";
 
 /// A running simulator. Dropping it closes its listener and its connections.
 pub struct Simulator {

@@ -4,17 +4,16 @@ use std::time::Duration;
 
 use uuid::Uuid;
 
-use super::{
-    DEFAULT_TENANT,
-    entra::User,
-    faults::Fault,
-    limits::{Limit, Refusal, Seat},
-    message::{Ending, Error, Reply, Request},
-    odata::{Batch, Session, Tables, Work},
-    settings::Settings,
-    stats::Counts,
-    world::{World, pause},
-};
+use super::DEFAULT_TENANT;
+use super::entra::User;
+use super::faults::Fault;
+use super::limits::{Limit, Refusal, Seat};
+use super::message::{Ending, Error, Reply, Request};
+use super::odata::{Batch, Session, Tables, Work};
+use super::pause::pause;
+use super::settings::Settings;
+use super::stats::Counts;
+use super::world::World;
 
 const MAX_URL: usize = 32_768;
 

@@ -143,3 +143,6 @@ fn parse_ratio(text: &str) -> Result<f64, &'static str> {
         .filter(|ratio| (0.0..=1e3).contains(ratio));
     ratio.ok_or("expected a number from 0 to 1000")
 }
+
+/// The tenant that the simulator names when its settings accept any.
+pub const DEFAULT_TENANT: &str = "00000000-0000-4000-8000-00000000d0d0";

@@ -1,22 +1,18 @@
 //! Reaching the database: the private file and its lock, session settings, migrations.
 
-use std::{
-    fs::{File, OpenOptions, TryLockError},
-    io,
-    path::{Path, PathBuf},
-    sync::Arc,
-    time::Duration,
-};
+use std::fs::{File, OpenOptions, TryLockError};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
 
 use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
-use secrecy::{ExposeSecret, SecretString};
-use sqlx::{
-    AnyConnection, AnyPool, AssertSqlSafe, ConnectOptions, Executor, SqlSafeStr,
-    any::{AnyConnectOptions, AnyPoolOptions},
-    migrate::{Migration, MigrationType, Migrator},
-};
+use sqlx::any::{AnyConnectOptions, AnyPoolOptions};
+use sqlx::migrate::{Migration, MigrationType, Migrator};
+use sqlx::{AnyConnection, AnyPool, AssertSqlSafe, ConnectOptions, Executor, SqlSafeStr};
 
 use super::sql::{Db, Dialect, Link};
+use crate::config::StoreLocation;
 
 /// In order. A migration that has been released is never edited.
 const MIGRATIONS: &[(&str, &str)] = &[
@@ -47,12 +43,6 @@ const POSTGRES_SESSION: &str = "
     SET enable_sort = off;
     SET jit = off;";
 
-#[derive(Clone, Debug)]
-pub enum Location {
-    File(PathBuf),
-    Postgres(SecretString),
-}
-
 #[derive(Debug, thiserror::Error)]
 pub enum OpenError {
     #[error("cannot open the store {}: {cause}", path.display())]
@@ -74,14 +64,14 @@ pub(super) struct Connector {
 }
 
 impl Connector {
-    pub fn new(location: &Location) -> Result<Self, OpenError> {
+    pub fn new(location: &StoreLocation) -> Result<Self, OpenError> {
         sqlx::any::install_default_drivers();
         let (dialect, options, lock) = match location {
-            Location::Postgres(url) => {
-                let options = url.expose_secret().parse::<AnyConnectOptions>();
+            StoreLocation::Postgres(url) => {
+                let options = url.expose().parse::<AnyConnectOptions>();
                 (Dialect::Postgres, options, None)
             }
-            Location::File(path) => {
+            StoreLocation::Sqlite(path) => {
                 let (path, lock) = claim_file(path)?;
                 let path = percent_encode(path.as_os_str().as_encoded_bytes(), NON_ALPHANUMERIC);
                 let options = format!("sqlite:{path}").parse();

@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
-use super::{Result, Store, Topic};
+use super::Store;
+use super::error::Result;
+use super::topic::Topic;
 
 /// What one process has counted for one caller in one period. Saving it twice does no harm.
 #[derive(Clone, Debug, sqlx::FromRow)]
-pub struct Tally {
+pub struct QuotaCount {
     /// Unix milliseconds.
     pub period_end: i64,
     pub caller: String,
@@ -15,14 +17,14 @@ pub struct Tally {
 }
 
 impl Store {
-    pub async fn save_tallies(&self, tallies: Arc<[Tally]>) -> Result<()> {
+    pub async fn save_quota_counts(&self, quota_counts: Arc<[QuotaCount]>) -> Result<()> {
         self.write(move |tx| async move {
             // A minute late, for replicas whose clocks lag.
             let sql = "DELETE FROM quotas WHERE period_end < NOW_MS - 60000";
             tx.sql(sql).run().await?;
             let sql = "INSERT INTO quotas (period_end, caller, counter, used) VALUES ROWS
                        ON CONFLICT (period_end, caller, counter) DO UPDATE SET used = excluded.used";
-            let saved = tx.sql_rows::<_, ()>(sql, &tallies, |row, it| {
+            let saved = tx.sql_rows::<_, ()>(sql, &quota_counts, |row, it| {
                 let row = row.bind(it.period_end).bind(&*it.caller);
                 row.bind(it.counter).bind(it.used)
             });
@@ -34,7 +36,7 @@ impl Store {
     }
 
     /// Those of the periods that end after `now`, in Unix milliseconds.
-    pub async fn tallies(&self, now: i64) -> Result<Vec<Tally>> {
+    pub async fn quota_counts(&self, now: i64) -> Result<Vec<QuotaCount>> {
         let sql = "SELECT period_end, caller, counter, used FROM quotas WHERE period_end > ?";
         self.read().sql(sql).bind(now).all().await
     }

@@ -1,8 +1,12 @@
 //! The record of the one call that a serial pool has upstream.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::Duration;
 
-use super::{Result, Store, Topic, Tx, millis};
+use super::error::Result;
+use super::sql::Tx;
+use super::topic::Topic;
+use super::{Store, millis};
 
 /// A replica that found the slot taken is next, for as long as it keeps asking this often.
 const PLACE_KEPT: Duration = Duration::from_secs(1);
@@ -18,7 +22,7 @@ impl SlotHolder {
 }
 
 #[derive(sqlx::FromRow)]
-pub(super) struct Slot {
+pub(super) struct SlotRow {
     holder: i64,
     /// Milliseconds; not above zero if the slot is free.
     held_for: i64,
@@ -26,7 +30,7 @@ pub(super) struct Slot {
     waiter: i64,
 }
 
-pub(super) async fn lock(tx: &Tx, pool: &str) -> Result<Slot> {
+pub(super) async fn lock(tx: &Tx, pool: &str) -> Result<SlotRow> {
     let sql =
         "INSERT INTO slots (pool) VALUES (?) ON CONFLICT (pool) DO UPDATE SET holder = slots.holder
                RETURNING holder, held_until - NOW_MS AS held_for,

@@ -4,15 +4,20 @@
 //! clock in Unix milliseconds. Columns are `BIGINT`, `TEXT` or `BYTEA`. `= ANY (ARRAY(…))` stands
 //! where PostgreSQL must run a subquery just once and probe an index with its result.
 
-use std::{fmt::Write, sync::Arc, time::Duration};
+use std::fmt;
+use std::fmt::Write;
+use std::sync::Arc;
+use std::time::Duration;
 
+use sqlx::any::{AnyArguments, AnyRow};
 use sqlx::{
     Any, AnyConnection, AnyPool, Arguments, AssertSqlSafe, Connection, Encode, FromRow, Type,
-    any::{AnyArguments, AnyRow},
 };
 use tokio::time::timeout;
 
-use super::{Error, ReplicaId, Result, Topic};
+use super::StoreError;
+use super::error::Result;
+use super::topic::Topic;
 
 /// Longer lists are cut into powers of two, so that a few prepared statements serve every length.
 const MOST_ROWS: usize = 128;
@@ -137,7 +142,7 @@ impl Db {
                 else {
                     // Back in the pool it would hold its place until TCP gives up.
                     drop(connection.detach());
-                    return Err(Error::timed_out());
+                    return Err(StoreError::timed_out());
                 };
                 Ok(result?)
             }
@@ -232,31 +237,12 @@ pub fn millis(duration: Duration) -> i64 {
     duration.as_millis().min(1 << 60) as i64
 }
 
-/// Declares an enum that is stored as a word.
-macro_rules! stored_as_text {
-    ($(#[$meta:meta])* $visibility:vis enum $name:ident {
-        $($(#[$variant_meta:meta])* $variant:ident = $word:literal,)+
-    }) => {
-        $(#[$meta])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-        $visibility enum $name { $($(#[$variant_meta])* $variant,)+ }
+/// One life of a process in the store. A process that was taken for dead gets a new one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct ReplicaId(pub i64);
 
-        impl $name {
-            pub fn as_str(self) -> &'static str {
-                match self { $(Self::$variant => $word,)+ }
-            }
-        }
-
-        impl TryFrom<String> for $name {
-            type Error = std::io::Error;
-
-            fn try_from(word: String) -> std::io::Result<Self> {
-                match word.as_str() {
-                    $($word => Ok(Self::$variant),)+
-                    _ => Err(std::io::Error::other(format!("unknown word {word:?}"))),
-                }
-            }
-        }
-    };
+impl fmt::Display for ReplicaId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
 }
-pub(super) use stored_as_text;

@@ -1,26 +1,20 @@
 //! The one connection that writes: it groups changes into transactions, fenced by the lease.
 
-use std::{
-    slice,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::slice;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use futures_util::future::BoxFuture;
-use tokio::{
-    sync::{mpsc, oneshot, watch},
-    time::{sleep, timeout},
-};
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
-use super::{
-    Db, Error, ReplicaId, Result, Tx,
-    connect::Connector,
-    replica,
-    signal::{self, Signals},
-    sql::Dialect,
-};
+use super::connect::Connector;
+use super::error::Result;
+use super::signal::{self, Signals};
+use super::sql::{Db, Dialect, Tx};
+use super::{ReplicaId, StoreError, replica};
 
 const HEARTBEAT: Duration = Duration::from_millis(500);
 const LARGEST_GROUP: usize = 64;
@@ -77,7 +71,7 @@ where
     }
 
     fn finish(self: Box<Self>, committed: Result<()>) {
-        let output = committed.and(self.output.ok_or(Error::Uncertain));
+        let output = committed.and(self.output.ok_or(StoreError::Uncertain));
         let _ = self.reply.send(output);
     }
 }
@@ -157,7 +151,7 @@ impl Writer {
         for mut change in group.drain(..) {
             let committed = match together {
                 // One change at fault, or a deadlock with a peer, must not fail the others.
-                Err(Error::Refused(_)) => self.commit(slice::from_mut(&mut change)).await,
+                Err(StoreError::Refused(_)) => self.commit(slice::from_mut(&mut change)).await,
                 _ => together.clone(),
             };
             change.finish(committed);
@@ -170,7 +164,7 @@ impl Writer {
 
     async fn commit(&mut self, changes: &mut [Box<dyn Pending>]) -> Result<()> {
         if !changes.is_empty() && !self.in_contact() {
-            return Err(Error::down());
+            return Err(StoreError::down());
         }
         let began = Instant::now();
         let dialect = self.connector.dialect;
@@ -238,14 +232,14 @@ impl Writer {
         }
         let first = self.contact.borrow().lease.is_none();
         let connected = self.connector.writer(first).await;
-        let db = connected.map_err(|error| Error::Unreachable(error.to_string().into()))?;
+        let db = connected.map_err(|error| StoreError::Unreachable(error.to_string().into()))?;
         Ok(self.connection.insert(db).clone())
     }
 
     /// Ends the failed transaction, and tells the world if contact is lost.
-    async fn recover(&mut self, error: Error) -> Error {
+    async fn recover(&mut self, error: StoreError) -> StoreError {
         let connection = self.connection.take();
-        if let (Error::Refused(_), Some(db)) = (&error, connection) {
+        if let (StoreError::Refused(_), Some(db)) = (&error, connection) {
             let rolled_back = within_patience(db.dialect, db.sql("ROLLBACK").run()).await;
             self.connection = rolled_back.is_ok().then_some(db);
         } else {
@@ -269,12 +263,12 @@ impl Writer {
         let dialect = self.connector.dialect;
         loop {
             while let Ok(change) = self.queue.try_recv() {
-                change.finish(Err(Error::down()));
+                change.finish(Err(StoreError::down()));
             }
             // This waits for the row's lock, and so for the transaction in doubt to end.
             let ask = async { replica::renew(&self.connection().await?, replica, 0).await };
             match within_patience(dialect, ask).await {
-                Ok(number) => return number.ok_or(Error::Uncertain),
+                Ok(number) => return number.ok_or(StoreError::Uncertain),
                 Err(_) => self.lose_contact(),
             }
             sleep(HEARTBEAT).await;
@@ -284,5 +278,5 @@ impl Writer {
 
 async fn within_patience<T>(dialect: Dialect, work: impl Future<Output = Result<T>>) -> Result<T> {
     let result = timeout(dialect.patience(), work).await;
-    result.unwrap_or_else(|_| Err(Error::timed_out()))
+    result.unwrap_or_else(|_| Err(StoreError::timed_out()))
 }

@@ -19,8 +19,9 @@ use serde_json::{Value, json};
 use url::Url;
 use uuid::Uuid;
 
-use super::{Retry, Token, TokenError, read_answer};
+use super::{Retry, Token, TokenError};
 use crate::config::{ClientCertificate, Proof, Secret};
+use crate::wire::read_answer;
 
 const JWT_BEARER: &str = "urn:ietf:params:oauth:client-assertion-type:jwt-bearer";
 /// Assumed of a token whose issuer does not say.

@@ -3,7 +3,6 @@
 //! An issuer may echo what it was sent, so none of its free text is kept: only the status, a
 //! standard error code, Entra's number and a correlation id.
 
-use std::error::Error;
 use std::fmt::Write;
 use std::time::{Duration, SystemTime};
 
@@ -13,6 +12,7 @@ use uuid::Uuid;
 
 use crate::config::Proof;
 use crate::dataverse::retry_after;
+use crate::wire::root_cause;
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{cause}; {fix}")]
@@ -175,9 +175,4 @@ impl From<reqwest::Error> for TokenError {
             fix: "check the network, HTTPS_PROXY and `ca_certificate`",
         }
     }
-}
-
-/// The innermost error, which is the one that says what happened.
-pub fn root_cause(error: &dyn Error) -> String {
-    error.source().map_or_else(|| error.to_string(), root_cause)
 }

@@ -8,7 +8,8 @@ use azure_core::http::{ClientOptions, RetryOptions, Transport};
 use azure_core::time::OffsetDateTime;
 use azure_identity::{ManagedIdentityCredential, ManagedIdentityCredentialOptions, UserAssignedId};
 
-use super::{Retry, Token, TokenError, root_cause};
+use super::{Retry, Token, TokenError};
+use crate::wire::root_cause;
 
 pub async fn fetch(
     http: reqwest::Client,

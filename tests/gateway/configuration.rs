@@ -4,8 +4,10 @@ use std::fs;
 use std::time::Duration;
 
 use dvgate::config::{
-    Allow, Config, ConfigError, Grant, Identity, PoolKind, Priority, Proof, Secret, Store,
+    Config, ConfigError, Grant, Identity, PoolKind, Proof, Secret, StoreLocation,
 };
+use dvgate::dataverse::{Privilege, Privileges};
+use dvgate::schedule::Priority;
 use tempfile::tempdir;
 
 const SECRET: &str = "ab+c/d=e&f%41~";
@@ -50,7 +52,10 @@ fn token_url(config: &Config) -> &str {
 fn defaults_depend_on_the_kind_of_pool() {
     let legacy = "[[pool]]\nname = 'erp'\nkind = 'http'\nurl = 'http://erp/api/'\nprefix = '/erp/'";
     let config = parse(&(sample() + legacy)).unwrap();
-    assert_eq!(config.store, Store::Sqlite("/etc/dvgate/dvgate.db".into()));
+    assert_eq!(
+        config.store,
+        StoreLocation::Sqlite("/etc/dvgate/dvgate.db".into())
+    );
     assert_eq!(config.listen.to_string(), "127.0.0.1:8080");
     assert_eq!(config.job_retention, Duration::from_hours(7 * 24));
 
@@ -78,7 +83,7 @@ fn defaults_depend_on_the_kind_of_pool() {
     let caller = &config.callers[0];
     assert_eq!(
         (caller.priority, caller.allow),
-        (Priority::Interactive, Allow::default())
+        (Priority::Interactive, Privileges::default())
     );
     assert!(caller.may_use("erp") && !caller.read_only);
 }
@@ -88,13 +93,7 @@ fn a_caller_gets_the_grants_that_it_lists() {
     let grants = "allow = ['bypass']\npools = ['crm']\nquota = { requests = 500_000, per = '1d' }";
     let config = parse(&sample().replace("#caller", grants)).unwrap();
     let caller = &config.callers[0];
-    assert_eq!(
-        caller.allow,
-        Allow {
-            bypass: true,
-            ..Allow::default()
-        }
-    );
+    assert_eq!(caller.allow, Privileges::from_iter([Privilege::Bypass]));
     assert!(caller.may_use("crm") && !caller.may_use("erp"));
     let quota = caller.quota.unwrap();
     assert_eq!(

@@ -1,13 +1,13 @@
 //! A fresh store for each test: a SQLite file, or a new database on the PostgreSQL server whose URL
 //! is in `DVGATE_TEST_POSTGRES`.
 
-use dvgate::store::Location;
+use dvgate::config::{Secret, StoreLocation};
 use sqlx::{AssertSqlSafe, Connection, Executor, PgConnection};
 use tempfile::TempDir;
 use url::Url;
 
 pub struct Database {
-    pub location: Location,
+    pub location: StoreLocation,
     /// The value of `store` in a configuration.
     pub setting: String,
     _folder: Option<TempDir>,
@@ -23,14 +23,14 @@ impl Database {
         let path = folder.path().join("my jobs?.db");
         Self {
             setting: path.display().to_string(),
-            location: Location::File(path),
+            location: StoreLocation::Sqlite(path),
             _folder: Some(folder),
         }
     }
 
     /// Frees a killed replica's shares at once, which else takes ten seconds.
     pub async fn end_leases(&self) {
-        if let Location::Postgres(_) = self.location {
+        if let StoreLocation::Postgres(_) = self.location {
             let mut connection = PgConnection::connect(&self.setting).await.unwrap();
             connection.execute("DELETE FROM leases").await.unwrap();
         }
@@ -45,7 +45,7 @@ impl Database {
         let mut url = Url::parse(&server).unwrap();
         url.set_path(&name);
         Some(Self {
-            location: Location::Postgres(url.as_str().into()),
+            location: StoreLocation::Postgres(Secret::new(url.as_str())),
             setting: url.into(),
             _folder: None,
         })

@@ -1,23 +1,45 @@
 //! The store's own promises, on whichever database the tests run with.
 
+use std::ops::Deref;
 use std::time::Duration;
 
 use bytes::Bytes;
+use dvgate::background::Background;
+use dvgate::config::StoreLocation;
 use dvgate::store::{
-    Accepted, Answer, Claim, Counts, IdempotencyKey, Item, ItemState, Job, JobState, Kind,
-    Location, NewJob, OnCrash, OnError, OpenError, SlotHolder, Step, Store, Verdict,
+    Accepted, Claim, Counts, IdempotencyKey, Item, ItemState, Job, JobState, JobWriter, Kind,
+    NewJob, OnCrash, OnError, OpenError, Recording, SlotHolder, Step, Store, StoredAnswer,
 };
-use futures_util::{TryStreamExt, future::join_all};
+use futures_util::TryStreamExt;
+use futures_util::future::join_all;
 
 use crate::database::Database;
 
-async fn open(database: &Database) -> Store {
-    let store = Store::open(&database.location, "test").await.unwrap();
-    assert!(store.is_ready());
-    store
+struct Opened {
+    store: Store,
+    writer: JobWriter,
 }
 
-async fn new_job(store: &Store, total: u32, body: &[u8]) -> NewJob {
+impl Deref for Opened {
+    type Target = Store;
+
+    fn deref(&self) -> &Store {
+        &self.store
+    }
+}
+
+async fn open(database: &Database) -> Opened {
+    let store = Store::open(&database.location, "test", &Background::default())
+        .await
+        .unwrap();
+    assert!(store.is_ready());
+    Opened {
+        writer: JobWriter::start(&store),
+        store,
+    }
+}
+
+async fn new_job(store: &Opened, total: u32, body: &[u8]) -> NewJob {
     let mut input = store.new_input();
     input.append(body).await.unwrap();
     input.finish().await.unwrap();
@@ -35,36 +57,39 @@ async fn new_job(store: &Store, total: u32, body: &[u8]) -> NewJob {
     }
 }
 
-async fn accept(store: &Store, job: NewJob) -> Job {
-    match store.accept(job).await.unwrap() {
+async fn accept(store: &Opened, job: NewJob) -> Job {
+    match store.writer.accept(job).await.unwrap() {
         Accepted::New(job) => job,
         _ => panic!("the job was not taken as new"),
     }
 }
 
-async fn claim_next(store: &Store) -> Option<Claim> {
+async fn claim_next(store: &Opened) -> Option<Claim> {
     let claimed = store.claim_in_order("crm".into()).await.unwrap();
     claimed.first().map(|claimed| claimed.claim)
 }
 
-async fn start(store: &Store, claim: Claim, index: u32) -> bool {
-    let verdict = store.record(claim, Step::Start([index].into())).await;
-    matches!(verdict.unwrap(), Verdict::Recorded { .. })
+async fn start(store: &Opened, claim: Claim, index: u32) -> bool {
+    let verdict = store
+        .writer
+        .record(claim, Step::Start([index].into()))
+        .await;
+    matches!(verdict.unwrap(), Recording::Recorded { .. })
 }
 
-async fn end(store: &Store, claim: Claim, index: u32, state: ItemState) -> bool {
+async fn end(store: &Opened, claim: Claim, index: u32, state: ItemState) -> bool {
     let step = Step::Sent([Item::unanswered(index, state)].into());
-    let verdict = store.record(claim, step).await;
-    matches!(verdict.unwrap(), Verdict::Recorded { .. })
+    let verdict = store.writer.record(claim, step).await;
+    matches!(verdict.unwrap(), Recording::Recorded { .. })
 }
 
-async fn states(store: &Store, job: &Job, only: Option<ItemState>) -> Vec<(u32, ItemState)> {
+async fn states(store: &Opened, job: &Job, only: Option<ItemState>) -> Vec<(u32, ItemState)> {
     let job = store.job(job.id).await.unwrap().unwrap();
     let items = store.items(&job, only, 0, 100).await.unwrap();
     items.iter().map(|item| (item.index, item.state)).collect()
 }
 
-async fn rows(store: &Store, table: &str) -> i64 {
+async fn rows(store: &Opened, table: &str) -> i64 {
     let count = store.read().sql(format!("SELECT COUNT(*) FROM {table}"));
     count.one::<(i64,)>().await.unwrap().0
 }
@@ -82,7 +107,7 @@ async fn a_key_makes_one_job_however_many_ask_at_once() {
             key,
             ..new_job(&store, 1, b"{}").await
         };
-        store.accept(job).await.unwrap()
+        store.writer.accept(job).await.unwrap()
     };
     let outcomes = join_all((0..21).map(|_| ask([2; 32]))).await;
     let count = |which: fn(&&Accepted) -> bool| outcomes.iter().filter(which).count();
@@ -204,7 +229,7 @@ async fn large_bodies_come_back_whole_and_expire_with_their_job() {
         .put_answer(claimed.claim, 0, &large[..])
         .await
         .unwrap();
-    let answer = Some(Answer {
+    let answer = Some(StoredAnswer {
         status: 200,
         headers: Bytes::new(),
         body,
@@ -215,6 +240,7 @@ async fn large_bodies_come_back_whole_and_expire_with_their_job() {
         answer,
     };
     store
+        .writer
         .record(claimed.claim, Step::Sent([item].into()))
         .await
         .unwrap();
@@ -293,13 +319,13 @@ async fn the_file_is_private_and_refuses_a_second_user() {
     let database = Database::file();
     let store = open(&database).await;
     accept(&store, new_job(&store, 1, b"").await).await;
-    let Location::File(path) = &database.location else {
+    let StoreLocation::Sqlite(path) = &database.location else {
         unreachable!()
     };
     for suffix in ["", "-wal", "-shm"] {
         let file = std::fs::metadata(format!("{}{suffix}", path.display())).unwrap();
         assert_eq!(file.permissions().mode() & 0o777, 0o600, "{suffix}");
     }
-    let second = Store::open(&database.location, "second").await;
+    let second = Store::open(&database.location, "second", &Background::default()).await;
     assert!(matches!(second, Err(OpenError::InUse(_))));
 }

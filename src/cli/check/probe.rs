@@ -2,22 +2,24 @@
 
 use std::collections::BTreeSet;
 use std::fmt;
-use std::time::SystemTime;
+use std::sync::Arc;
 
-use http::{HeaderMap, StatusCode, header};
+use bytes::Bytes;
 use serde::Deserialize;
 use uuid::Uuid;
 
 use crate::config::{CredentialConfig, PoolConfig, PoolKind};
-use crate::dataverse::{Exclusion, Fault, Refusal, Remaining};
-use crate::token::{Token, TokenSource, http_client, read_answer, root_cause};
+use crate::dataverse::{Exclusion, Fault, Remaining};
+use crate::pool::{Rejection, Upstream, WhoAmI};
+use crate::token::{Token, TokenSource};
+use crate::wire::root_cause;
 
-pub struct Problem {
+pub struct Finding {
     pub cause: String,
     pub fix: String,
 }
 
-impl Problem {
+impl Finding {
     pub fn new(cause: impl ToString, fix: impl ToString) -> Self {
         Self {
             cause: cause.to_string(),
@@ -45,37 +47,33 @@ impl fmt::Display for User {
 
 /// An http pool has no user to ask about.
 pub async fn run(
-    pool: &PoolConfig,
+    pool: &Arc<PoolConfig>,
     credential: &CredentialConfig,
-) -> Result<Option<User>, Problem> {
-    #[derive(Deserialize)]
-    struct WhoAmI {
-        #[serde(rename = "UserId")]
-        user_id: String,
-    }
-
+) -> Result<Option<User>, Finding> {
     let token = TokenSource::new(pool, credential).fetch().await;
-    let token = token.map_err(|error| Problem::new(error.cause, error.fix))?;
+    let token = token.map_err(|error| Finding::new(error.cause, error.fix))?;
     if pool.kind == PoolKind::Http {
         return Ok(None);
     }
-    let answer = get(pool, &token, "WhoAmI").await.map_err(|error| {
-        Problem::new(
-            format!("no answer from the environment: {}", root_cause(&error)),
+    let upstream = Upstream::new(pool.clone());
+    let answer = upstream.read(WhoAmI::RESOURCE, &token.authorization).await;
+    let answer = answer.map_err(|error| {
+        Finding::new(
+            format!("no answer from the environment: {}", root_cause(&*error)),
             "check `url`, the network, HTTPS_PROXY and `ca_certificate`",
         )
     })?;
-    match serde_json::from_slice::<WhoAmI>(&answer.body) {
-        Ok(WhoAmI { user_id }) if answer.status.is_success() => Ok(Some(User {
-            roles: roles(pool, &token, &user_id).await,
+    match WhoAmI::of(&answer) {
+        WhoAmI::Accepted(Some(user_id)) => Ok(Some(User {
+            roles: roles(&upstream, &token, &user_id).await,
             id: user_id,
-            remaining: Remaining::read(&answer.headers),
+            remaining: Remaining::read(answer.headers()),
         })),
-        _ => Err(answer.explain()),
+        found => Err(explain(found, &answer)),
     }
 }
 
-async fn roles(pool: &PoolConfig, token: &Token, user_id: &str) -> Option<BTreeSet<String>> {
+async fn roles(upstream: &Upstream, token: &Token, user_id: &str) -> Option<BTreeSet<String>> {
     #[derive(Deserialize)]
     struct Roles {
         value: Vec<Role>,
@@ -87,69 +85,43 @@ async fn roles(pool: &PoolConfig, token: &Token, user_id: &str) -> Option<BTreeS
 
     let user_id = Uuid::try_parse(user_id).ok()?;
     let query = format!("systemusers({user_id})/systemuserroles_association?$select=name");
-    let answer = get(pool, token, &query).await.ok()?;
-    let roles: Roles = serde_json::from_slice(&answer.body).ok()?;
+    let answer = upstream.read(&query, &token.authorization).await.ok()?;
+    let roles: Roles = serde_json::from_slice(answer.body()).ok()?;
     Some(roles.value.into_iter().map(|role| role.name).collect())
 }
 
-struct Answer {
-    status: StatusCode,
-    headers: HeaderMap,
-    body: Vec<u8>,
-}
-
-async fn get(pool: &PoolConfig, token: &Token, resource: &str) -> reqwest::Result<Answer> {
-    let answer = http_client(&pool.trust, pool.url.url())?
-        .get(format!("{}/api/data/v9.2/{resource}", pool.url))
-        .header(header::AUTHORIZATION, token.authorization.clone())
-        .header(header::ACCEPT, "application/json")
-        .header("OData-Version", "4.0")
-        .headers(pool.headers.clone())
-        .send()
-        .await?;
-    Ok(Answer {
-        status: answer.status(),
-        headers: answer.headers().clone(),
-        body: read_answer(answer).await?,
-    })
-}
-
-impl Answer {
-    fn explain(&self) -> Problem {
-        let now = SystemTime::now();
-        let refusal = Refusal::classify("/", self.status, &self.headers, &self.body, now);
-        let (cause, fix) = match (refusal, self.status.as_u16()) {
-            (Some(Refusal::NotAUser(why)), _) => (why.to_string(), admit(why)),
-            (Some(Refusal::Throttled(throttle)), _) => (
-                format!(
-                    "the user is throttled for {} s",
-                    throttle.retry_after.as_secs()
-                ),
-                "check again after that, and see that no other program uses this application",
+fn explain(found: WhoAmI, answer: &http::Response<Bytes>) -> Finding {
+    let (cause, fix) = match (found, answer.status().as_u16()) {
+        (WhoAmI::Rejected(Rejection::User(why)), _) => (why.to_string(), admit(why)),
+        (WhoAmI::Throttled(throttle), _) => (
+            format!(
+                "the user is throttled for {} s",
+                throttle.retry_after.as_secs()
             ),
-            (_, 401) => (
-                "the environment does not accept the token".into(),
-                "check that `tenant_id` is the environment's tenant, and any `scope`",
-            ),
-            (_, 403) => (
-                "the environment refuses this application".into(),
-                "check its application user, its roles and the environment's IP firewall",
-            ),
-            (_, 500..) => ("the environment has a fault".into(), "check again later"),
-            _ => (
-                "the answer to WhoAmI is not Dataverse's".into(),
-                "set `url` to the Environment URL that the admin center shows",
-            ),
-        };
-        let code = Fault::read(&self.body).code;
-        let code = code
-            .map(|code| format!(", {code:#010x}"))
-            .unwrap_or_default();
-        Problem::new(
-            format!("{cause} (HTTP {}{code})", self.status.as_u16()),
-            fix,
-        )
-    }
+            "check again after that, and see that no other program uses this application",
+        ),
+        (_, 401) => (
+            "the environment does not accept the token".into(),
+            "check that `tenant_id` is the environment's tenant, and any `scope`",
+        ),
+        (_, 403) => (
+            "the environment refuses this application".into(),
+            "check its application user, its roles and the environment's IP firewall",
+        ),
+        (_, 500..) => ("the environment has a fault".into(), "check again later"),
+        _ => (
+            "the answer to WhoAmI is not Dataverse's".into(),
+            "set `url` to the Environment URL that the admin center shows",
+        ),
+    };
+    let code = Fault::read(answer.body()).code;
+    let code = code
+        .map(|code| format!(", {code:#010x}"))
+        .unwrap_or_default();
+    Finding::new(
+        format!("{cause} (HTTP {}{code})", answer.status().as_u16()),
+        fix,
+    )
 }
 
 fn admit(why: Exclusion) -> &'static str {

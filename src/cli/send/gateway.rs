@@ -15,10 +15,7 @@ use url::Url;
 
 use crate::config::Trust;
 use crate::dataverse::{Fault, retry_after};
-use crate::token;
-
-pub const SPLIT_ON: &str = "dvgate-split-on";
-pub const IDEMPOTENCY_KEY: &str = "idempotency-key";
+use crate::wire::{http_client, names};
 
 const JOBS: &str = "/_dvgate/jobs/";
 /// How long a gateway may be away or busy before the run stops.
@@ -60,7 +57,7 @@ pub struct CallError {
     cause: anyhow::Error,
 }
 
-pub struct Gateway {
+pub struct GatewayClient {
     client: Client,
     url: Url,
     method: Method,
@@ -68,7 +65,7 @@ pub struct Gateway {
     authorization: HeaderValue,
 }
 
-impl Gateway {
+impl GatewayClient {
     pub fn new(
         url: Url,
         method: Method,
@@ -91,7 +88,7 @@ impl Gateway {
             .entry(CONTENT_TYPE)
             .or_insert(HeaderValue::from_static("application/json"));
         Ok(Self {
-            client: token::http_client(&Trust::default(), &url)?,
+            client: http_client(&Trust::default(), &url)?,
             url,
             method,
             headers,
@@ -126,8 +123,8 @@ impl Gateway {
                 .request(self.method.clone(), self.url.clone())
                 .headers(self.headers.clone());
             request
-                .header(SPLIT_ON, "*")
-                .header(IDEMPOTENCY_KEY, key)
+                .header(&names::SPLIT_ON, "*")
+                .header(&names::IDEMPOTENCY_KEY, key)
                 .body(body.clone())
         };
         let (headers, _) = self.call(request, has_answered).await?;
@@ -237,7 +234,7 @@ impl Gateway {
                     let is_transient = is_in_doubt || matches!(status.as_u16(), 408 | 429);
                     had_no_effect &= !is_in_doubt;
                     is_not_found =
-                        status == StatusCode::NOT_FOUND && headers.contains_key("dvgate-error");
+                        status == StatusCode::NOT_FOUND && headers.contains_key(&names::ERROR);
                     let pause = is_transient.then(|| retry_after(&headers, SystemTime::now()));
                     (
                         anyhow!("the gateway answered {}", describe(status, &body)),

@@ -10,13 +10,13 @@ use serde::{Deserialize, Serialize};
 
 /// Why a record is set aside in a report file.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Outcome {
+pub enum SetAside {
     /// Failed or skipped: safe to send again.
     Failed,
     Unknown,
 }
 
-impl Outcome {
+impl SetAside {
     pub const ALL: [Self; 2] = [Self::Failed, Self::Unknown];
 }
 
@@ -41,7 +41,7 @@ struct State {
     done: u64,
     submitted: Option<Submitted>,
     halted: bool,
-    reports: [Report; Outcome::ALL.len()],
+    reports: [Report; SetAside::ALL.len()],
 }
 
 pub struct Journal {
@@ -114,10 +114,10 @@ impl Journal {
     pub fn settle(
         &mut self,
         chunk: &[Vec<u8>],
-        outcomes: &[Option<Outcome>],
+        outcomes: &[Option<SetAside>],
         halts: bool,
     ) -> anyhow::Result<()> {
-        for outcome in Outcome::ALL {
+        for outcome in SetAside::ALL {
             let records = chunk
                 .iter()
                 .zip(outcomes)
@@ -133,13 +133,13 @@ impl Journal {
         self.set_submitted(None)
     }
 
-    pub fn set_aside(&self, outcome: Outcome) -> u64 {
+    pub fn set_aside(&self, outcome: SetAside) -> u64 {
         self.state.reports[outcome as usize].records
     }
 
     /// Calls `each` with every record that has been set aside.
     pub fn read_reports(&self, mut each: impl FnMut(&[u8])) -> anyhow::Result<()> {
-        for (outcome, report) in Outcome::ALL
+        for (outcome, report) in SetAside::ALL
             .into_iter()
             .zip(self.state.reports)
             .filter(|(_, report)| report.records > 0)
@@ -161,10 +161,10 @@ impl Journal {
         Ok(())
     }
 
-    pub fn report_path(&self, outcome: Outcome) -> PathBuf {
+    pub fn report_path(&self, outcome: SetAside) -> PathBuf {
         self.input.with_added_extension(match outcome {
-            Outcome::Failed => "failed.jsonl",
-            Outcome::Unknown => "unknown.jsonl",
+            SetAside::Failed => "failed.jsonl",
+            SetAside::Unknown => "unknown.jsonl",
         })
     }
 

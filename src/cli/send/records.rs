@@ -12,7 +12,7 @@ use sha2::{Digest, Sha256};
 use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 
-use crate::jobs::split::{Limits, SplitOn, split};
+use crate::records::json::{SplitLimits, SplitOn, split};
 
 /// A chunk ends once it has this many bytes.
 const CHUNK_BYTES: usize = 16 << 20;
@@ -38,7 +38,7 @@ impl Records {
             bail!("another `dvgate send` is sending this file");
         }
         let mut digest = Sha256::new();
-        let count = split(&file, &on, Limits::NONE, |record| {
+        let count = split(&file, &on, SplitLimits::NONE, |record| {
             digest.update(record);
             digest.update([0]);
             Ok::<_, Infallible>(())
@@ -78,9 +78,9 @@ impl Records {
             let read = split(
                 file,
                 &on,
-                Limits {
+                SplitLimits {
                     items: count,
-                    ..Limits::NONE
+                    ..SplitLimits::NONE
                 },
                 |record| {
                     index += 1;

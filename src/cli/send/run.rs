@@ -6,17 +6,20 @@ use std::time::Duration;
 use anyhow::ensure;
 use indicatif::ProgressBar;
 
-use super::gateway::{Gateway, Item, Status, describe};
-use super::journal::{Journal, Outcome, Submitted};
+use super::gateway::{GatewayClient, Item, Status, describe};
+use super::journal::{Journal, SetAside, Submitted};
 use super::records::{Chunk, Records};
-use crate::jobs::template::Template;
+use crate::records::template::Template;
+use crate::wire::Backoff;
 
-const FIRST_POLL: Duration = Duration::from_millis(10);
-const SLOWEST_POLL: Duration = Duration::from_millis(500);
+const POLLS: Backoff = Backoff {
+    first: Duration::from_millis(5),
+    longest: Duration::from_millis(200),
+};
 const FAILURES_SHOWN: usize = 10;
 
-pub struct Run<'a> {
-    gateway: &'a Gateway,
+pub struct Load<'a> {
+    gateway: &'a GatewayClient,
     journal: &'a mut Journal,
     bar: &'a ProgressBar,
     stops_on_error: bool,
@@ -47,9 +50,9 @@ impl Blocked {
     }
 }
 
-impl<'a> Run<'a> {
+impl<'a> Load<'a> {
     pub fn new(
-        gateway: &'a Gateway,
+        gateway: &'a GatewayClient,
         journal: &'a mut Journal,
         template: Template,
         stops_on_error: bool,
@@ -85,7 +88,7 @@ impl<'a> Run<'a> {
         let skips = |record| self.journal.is_halted() || self.blocked.holds(record);
         let mut outcomes: Vec<_> = chunk
             .iter()
-            .map(|record| skips(record).then_some(Outcome::Failed))
+            .map(|record| skips(record).then_some(SetAside::Failed))
             .collect();
         // Where in the chunk each item of the job is.
         let places: Vec<_> = (0..chunk.len())
@@ -102,7 +105,7 @@ impl<'a> Run<'a> {
                 self.say("The gateway no longer has the job of the earlier run, so its records count as unknown.");
                 places
                     .iter()
-                    .for_each(|&place| outcomes[place] = Some(Outcome::Unknown));
+                    .for_each(|&place| outcomes[place] = Some(SetAside::Unknown));
             }
         }
 
@@ -151,15 +154,15 @@ impl<'a> Run<'a> {
     }
 
     async fn wait_for(&self, job: &str) -> anyhow::Result<Option<Status>> {
-        let mut pause = FIRST_POLL;
+        let mut polls = 0;
         while let Some(status) = self.gateway.status(job).await? {
             self.bar
                 .set_position(self.journal.done() + status.total.saturating_sub(status.pending));
             if status.pending == 0 && !matches!(status.state.as_str(), "waiting" | "running") {
                 return Ok(Some(status));
             }
-            tokio::time::sleep(pause).await;
-            pause = SLOWEST_POLL.min(pause.mul_f32(1.2));
+            tokio::time::sleep(POLLS.pause(polls)).await;
+            polls += 1;
         }
         Ok(None)
     }
@@ -169,12 +172,12 @@ impl<'a> Run<'a> {
         job: &str,
         status: &Status,
         places: &[usize],
-        outcomes: &mut [Option<Outcome>],
+        outcomes: &mut [Option<SetAside>],
     ) -> anyhow::Result<()> {
         let states = [
-            ("failed", status.failed, Outcome::Failed),
-            ("unknown", status.unknown, Outcome::Unknown),
-            ("skipped", status.skipped, Outcome::Failed),
+            ("failed", status.failed, SetAside::Failed),
+            ("unknown", status.unknown, SetAside::Unknown),
+            ("skipped", status.skipped, SetAside::Failed),
         ];
         for (state, count, outcome) in states.into_iter().filter(|(_, count, _)| *count > 0) {
             let mut listed = 0;

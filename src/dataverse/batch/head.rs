@@ -6,7 +6,7 @@ use http::StatusCode;
 
 use super::BatchError;
 use crate::dataverse::content::is_multipart;
-use crate::dataverse::{after, is_one_of, mentions, split_once};
+use crate::dataverse::text::{after, is_one_of, mentions, split_once};
 
 const LONGEST_BOUNDARY: usize = 200;
 

@@ -7,7 +7,8 @@ use super::head::{Head, RequestLine, check_charset, field, without_line_end};
 use super::reader::Piece;
 use crate::dataverse::content::is_multipart;
 use crate::dataverse::privilege::{in_query, is_write, overrides_to_write};
-use crate::dataverse::{Privilege, Privileges, is_batch, is_one_of, mentions};
+use crate::dataverse::text::{is_one_of, mentions};
+use crate::dataverse::{Privilege, Privileges, is_batch};
 
 /// The service's limit, with room for an origin that grows when it is rewritten.
 const LONGEST_URL: usize = (64 << 10) + 512;

@@ -3,13 +3,14 @@
 use std::ops::Range;
 
 use super::head::{Head, RequestLine, field, without_line_end};
-use super::pack::Part;
+use super::pack::PartAnswer;
 use super::reader::{Piece, Reader};
 use super::refused::Refused;
 use super::{BatchError, BatchSummary};
+use crate::dataverse::Links;
 use crate::dataverse::content::{is_json, is_upload, marks_a_file};
 use crate::dataverse::links::JsonLinks;
-use crate::dataverse::{Links, after, is_one_of};
+use crate::dataverse::text::{after, is_one_of};
 
 /// A part that states its length is held back until the new length is known. A longer one than
 /// this loses the header instead, which a part does not need: the boundary ends it.
@@ -53,7 +54,7 @@ impl BatchLinks {
     }
 
     /// Some of the parts of an answer so far that were 429s.
-    pub fn refused(&self) -> &[Part] {
+    pub fn refused(&self) -> &[PartAnswer] {
         &self.parts.refused.parts
     }
 

@@ -8,7 +8,8 @@ use super::BatchError;
 use super::head::{self, Head};
 use super::reader::{Piece, Reader};
 use crate::dataverse::content::{content_type, is_multipart};
-use crate::dataverse::{Privilege, after, is_batch, is_one_of};
+use crate::dataverse::text::{after, is_one_of};
+use crate::dataverse::{Privilege, is_batch};
 
 /// The most requests that the service takes in one batch.
 pub const MOST_PARTS: usize = 1000;
@@ -144,21 +145,21 @@ fn fresh_boundary(items: &[Item]) -> (String, HeaderValue) {
 
 /// The answer to one request of a batch.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Part {
+pub struct PartAnswer {
     pub status: StatusCode,
     pub headers: HeaderMap,
     pub body: Vec<u8>,
 }
 
 #[derive(Debug, Default, PartialEq, Eq)]
-pub struct Reply {
+pub struct BatchAnswer {
     /// The parts that arrived whole, in order, up to the first that did not.
-    pub parts: Vec<Part>,
+    pub parts: Vec<PartAnswer>,
     /// If not, nothing is known of the requests that have no part here: they may have run.
     pub complete: bool,
 }
 
-impl Reply {
+impl BatchAnswer {
     /// `None` if the answer is not multipart, and so is about the batch as a whole.
     pub fn read(headers: &HeaderMap, body: &[u8]) -> Option<Self> {
         let content_type = content_type(headers).filter(|found| is_multipart(found))?;
@@ -171,11 +172,11 @@ impl Reply {
             Piece::Envelope(head) if !head.get("content-type").is_some_and(is_multipart) => {
                 begun += 1
             }
-            Piece::Message(head) if begun == parts.len() + 1 => open = Part::from_head(head),
+            Piece::Message(head) if begun == parts.len() + 1 => open = PartAnswer::from_head(head),
             Piece::Body(bytes) => open
                 .iter_mut()
                 .for_each(|part| part.body.extend_from_slice(bytes)),
-            Piece::End => parts.extend(open.take().map(Part::without_last_line_end)),
+            Piece::End => parts.extend(open.take().map(PartAnswer::without_last_line_end)),
             Piece::Doubt(BatchError::TooLong | BatchError::Nested | BatchError::AmbiguousType) => {
                 begun += 1
             }
@@ -191,7 +192,7 @@ impl Reply {
     }
 }
 
-impl Part {
+impl PartAnswer {
     pub(super) fn from_head(head: Head) -> Option<Self> {
         let headers = head.split_first().1.fields().filter_map(|(name, value)| {
             HeaderName::from_bytes(name)

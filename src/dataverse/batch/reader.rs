@@ -8,7 +8,7 @@ use memchr::memmem::Finder;
 use super::BatchError;
 use super::head::{self, Head, without_line_end};
 use crate::dataverse::content::is_multipart;
-use crate::dataverse::{BOM, Undecided};
+use crate::dataverse::text::{BOM, Undecided};
 
 /// A request line with a URL of 64 KiB, and 128 KiB of headers.
 const LONGEST_HEAD: usize = (64 + 1 + 128) << 10;

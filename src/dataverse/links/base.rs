@@ -1,6 +1,6 @@
 //! Compares URLs without copying or normalising them, since the rest of a link must not change.
 
-use crate::dataverse::{after, split_once};
+use crate::dataverse::text::{after, split_once};
 
 /// An absolute HTTP URL, taken apart.
 pub(super) struct Base<'a> {

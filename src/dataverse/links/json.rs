@@ -10,8 +10,9 @@ use std::sync::LazyLock;
 
 use memchr::memmem::Finder;
 
-use super::{API, Links};
-use crate::dataverse::{BOM, Undecided, is_one_of};
+use super::Links;
+use super::mover::API;
+use crate::dataverse::text::{BOM, Undecided, is_one_of};
 
 const MARK: &[u8] = b"@odata.";
 static MARKS: LazyLock<Finder> = LazyLock::new(|| Finder::new(MARK));

@@ -3,7 +3,7 @@ use serde_json::json;
 
 use super::*;
 use crate::dataverse::bulk::{Failure, Message};
-use crate::dataverse::pack::{Item, OnError, Reply};
+use crate::dataverse::pack::{BatchAnswer, Item, OnError};
 
 #[test]
 fn packing_puts_each_header_where_it_takes_effect() {
@@ -72,7 +72,7 @@ fn a_reply_cut_anywhere_gives_only_whole_parts_and_is_incomplete() {
     let text = part("HTTP/1.1 204 No Content\nOData-EntityId: a(1)\n\n")
         + &part("HTTP/1.1 400 Bad Request\n\n{\"a\":\"--b\"}")
         + "--b--";
-    let whole = Reply::read(&multipart, text.as_bytes()).unwrap();
+    let whole = BatchAnswer::read(&multipart, text.as_bytes()).unwrap();
     let parts: Vec<_> = whole
         .parts
         .iter()
@@ -82,18 +82,18 @@ fn a_reply_cut_anywhere_gives_only_whole_parts_and_is_incomplete() {
     assert_eq!(whole.parts[0].headers["odata-entityid"], "a(1)");
     assert!(whole.complete);
     for len in 0..text.len() {
-        let cut = Reply::read(&multipart, &text.as_bytes()[..len]).unwrap();
+        let cut = BatchAnswer::read(&multipart, &text.as_bytes()[..len]).unwrap();
         assert!(
             !cut.complete && whole.parts.starts_with(&cut.parts),
             "cut at {len}"
         );
     }
     for unreadable in ["garbage\n", ""] {
-        let reply = Reply::read(&multipart, (part(unreadable) + &text).as_bytes());
-        assert_eq!(reply, Some(Reply::default()), "{unreadable:?}");
+        let reply = BatchAnswer::read(&multipart, (part(unreadable) + &text).as_bytes());
+        assert_eq!(reply, Some(BatchAnswer::default()), "{unreadable:?}");
     }
     assert_eq!(
-        Reply::read(&headers(&[("content-type", "application/json")]), b"{}"),
+        BatchAnswer::read(&headers(&[("content-type", "application/json")]), b"{}"),
         None
     );
 }

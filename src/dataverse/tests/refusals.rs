@@ -3,6 +3,7 @@ use std::time::{Duration, SystemTime};
 use http::StatusCode;
 
 use super::*;
+use crate::schedule::{Cause, Throttle};
 
 fn now() -> SystemTime {
     httpdate::parse_http_date("Mon, 01 Jun 2026 10:00:00 GMT").unwrap()

@@ -8,8 +8,9 @@ use http_body_util::{BodyExt, Limited};
 use percent_encoding::percent_decode_str;
 use serde_json::{Value, json};
 
-use super::issued::{Grant, LIFETIME_SECONDS};
-use super::{Authenticator, basic};
+use super::Authenticator;
+use super::authenticator::basic;
+use super::issued::{IssuedToken, LIFETIME_SECONDS};
 
 const MAX_FORM_BYTES: usize = 16 << 10;
 const FORM_TIMEOUT: Duration = Duration::from_secs(10);
@@ -40,7 +41,7 @@ enum Action {
 }
 
 /// An error in the form of RFC 6749, section 5.2.
-struct Refusal(StatusCode, &'static str, &'static str);
+struct OAuthError(StatusCode, &'static str, &'static str);
 
 impl Endpoint {
     pub fn of(method: &Method, path: &str) -> Option<Self> {
@@ -81,7 +82,7 @@ impl Endpoint {
         };
         let (status, document) = match answer {
             Ok(document) => (StatusCode::OK, document),
-            Err(Refusal(status, error, description)) => (
+            Err(OAuthError(status, error, description)) => (
                 status,
                 json!({ "error": error, "error_description": description }),
             ),
@@ -127,7 +128,7 @@ impl Endpoint {
         public_base: &str,
         headers: &HeaderMap,
         form: &[u8],
-    ) -> Result<Value, Refusal> {
+    ) -> Result<Value, OAuthError> {
         let field = |name| {
             let mut fields = form_urlencoded::parse(form);
             fields.find_map(|(key, value)| (key == name).then(|| value.trim().to_owned()))
@@ -158,7 +159,7 @@ impl Endpoint {
             .as_deref()
             .filter(|asked| asked.len() <= MAX_AUDIENCE_BYTES)
             .map_or(public_base, |asked| asked.trim_end_matches("/.default"));
-        let grant = Grant {
+        let grant = IssuedToken {
             caller: &name,
             issuer: &self.issuer(public_base),
             tenant: &self.tenant,
@@ -180,7 +181,7 @@ impl Endpoint {
     }
 }
 
-async fn read_form<B>(body: B) -> Result<bytes::Bytes, Refusal>
+async fn read_form<B>(body: B) -> Result<bytes::Bytes, OAuthError>
 where
     B: Body<Error: Into<axum::BoxError>>,
 {
@@ -197,27 +198,27 @@ fn form_decode(text: &str) -> String {
         .into_owned()
 }
 
-const UNREADABLE_FORM: Refusal = Refusal(
+const UNREADABLE_FORM: OAuthError = OAuthError(
     StatusCode::BAD_REQUEST,
     "invalid_request",
     "The form must be at most 16 KiB, and arrive within 10 s.",
 );
-const NO_GRANT: Refusal = Refusal(
+const NO_GRANT: OAuthError = OAuthError(
     StatusCode::BAD_REQUEST,
     "invalid_request",
     "Send a URL-encoded form with grant_type=client_credentials.",
 );
-const UNSUPPORTED_GRANT: Refusal = Refusal(
+const UNSUPPORTED_GRANT: OAuthError = OAuthError(
     StatusCode::BAD_REQUEST,
     "unsupported_grant_type",
     "The only grant type is client_credentials.",
 );
-const INVALID_CLIENT: Refusal = Refusal(
+const INVALID_CLIENT: OAuthError = OAuthError(
     StatusCode::UNAUTHORIZED,
     "invalid_client",
     "The client id must be a caller's name, and the client secret its key.",
 );
-const CANNOT_SIGN: Refusal = Refusal(
+const CANNOT_SIGN: OAuthError = OAuthError(
     StatusCode::INTERNAL_SERVER_ERROR,
     "server_error",
     "The token could not be signed.",

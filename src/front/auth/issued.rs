@@ -18,7 +18,7 @@ pub const LIFETIME_SECONDS: u64 = 3600;
 
 /// What a token says. Only the caller and the time are checked later: the rest is there for
 /// clients that read their tokens.
-pub struct Grant<'a> {
+pub struct IssuedToken<'a> {
     pub caller: &'a str,
     pub issuer: &'a str,
     pub tenant: &'a str,
@@ -32,7 +32,7 @@ struct Claims {
     exp: u64,
 }
 
-impl Grant<'_> {
+impl IssuedToken<'_> {
     pub fn sign(&self, caller_key: &str) -> JwtResult<String> {
         let claims = json!({
             "aud": self.audience, "iss": self.issuer, "tid": self.tenant,

@@ -18,7 +18,7 @@ use url::Url;
 
 use super::Unauthenticated;
 use crate::config::{EntraCaller, Trust, is_loopback};
-use crate::token::{http_client, read_answer, root_cause};
+use crate::wire::{http_client, read_answer, root_cause};
 
 /// Older keys still serve while newer ones are fetched, and for as long as that fails.
 const FRESH_FOR: Duration = Duration::from_hours(1);

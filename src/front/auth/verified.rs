@@ -6,7 +6,7 @@ use std::sync::Arc;
 use jsonwebtoken::get_current_timestamp as now;
 use parking_lot::RwLock;
 
-use super::{Digest, Unauthenticated};
+use super::Unauthenticated;
 use crate::config::CallerConfig;
 
 const CAPACITY: usize = 10_000;
@@ -43,3 +43,7 @@ impl Verified {
         Ok(caller)
     }
 }
+
+/// Keys and tokens are only ever looked up by their SHA-256, so the time that a lookup takes says
+/// nothing about how close a guess was, and does not grow with the number of callers.
+pub(super) type Digest = [u8; 32];

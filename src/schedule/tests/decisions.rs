@@ -22,7 +22,7 @@ impl Pool {
         let now = Instant::now();
         let mut scheduler = Scheduler::new(now, settings);
         let users = (0..users)
-            .map(|user| scheduler.add(&format!("user {user}"), Standing::Ready))
+            .map(|user| scheduler.add(&format!("user {user}"), TokenState::Ready))
             .collect();
         Self {
             scheduler,
@@ -62,7 +62,7 @@ impl Pool {
     }
 
     #[track_caller]
-    fn refused(&mut self, max_wait: u64) -> (Reason, u64) {
+    fn refused(&mut self, max_wait: u64) -> (DenialReason, u64) {
         match self.submit(0, Some(max_wait)) {
             Admission::Refused(refusal) => (
                 refusal.reason,
@@ -81,10 +81,10 @@ impl Pool {
         credential
     }
 
-    fn throttle(&mut self, exceeded: Exceeded) -> Option<Learned> {
+    fn throttle(&mut self, cause: Cause) -> Option<Learned> {
         let mut grant = self.granted(0);
         let throttle = Some(Throttle {
-            exceeded,
+            cause,
             retry_after: secs(1),
         });
         let learned = self.scheduler.answered(
@@ -100,7 +100,7 @@ impl Pool {
         learned
     }
 
-    fn poll(&mut self) -> Option<(u32, Result<Grant, Reason>)> {
+    fn poll(&mut self) -> Option<(u32, Result<Grant, DenialReason>)> {
         self.scheduler
             .poll(self.now)
             .map(|(key, verdict)| (key, verdict.map_err(|refusal| refusal.reason)))
@@ -148,8 +148,11 @@ fn a_benched_pool_refuses_at_once_with_the_first_bench_s_end() {
     let _busy = pool.granted(0);
     pool.queued(1, Some(2));
     pool.scheduler.bench(pool.users[0], pool.now + secs(30));
-    assert!(matches!(pool.poll(), Some((1, Err(Reason::QueueTimeout)))));
-    assert_eq!(pool.refused(2), (Reason::QueueTimeout, 30));
+    assert!(matches!(
+        pool.poll(),
+        Some((1, Err(DenialReason::QueueTimeout)))
+    ));
+    assert_eq!(pool.refused(2), (DenialReason::QueueTimeout, 30));
     pool.queued(2, Some(31));
 }
 
@@ -160,7 +163,7 @@ fn a_spent_budget_refuses_at_once_with_the_time_until_it_frees() {
     pool.now += secs(10);
     pool.call(0);
     pool.scheduler.spend(pool.now, pool.users[0]);
-    assert_eq!(pool.refused(5), (Reason::QueueTimeout, 50));
+    assert_eq!(pool.refused(5), (DenialReason::QueueTimeout, 50));
 }
 
 #[test]
@@ -182,27 +185,30 @@ fn pacing_never_refuses_a_call_that_the_budget_holds() {
 fn calls_wait_for_a_token_but_not_for_credentials_that_are_out() {
     let mut pool = Pool::new(1, settings(52, None, 300.0));
     let user = pool.users[0];
-    pool.scheduler.set_standing(
+    pool.scheduler.set_token_state(
         user,
-        Standing::Pending {
+        TokenState::Pending {
             not_before: Some(pool.now + secs(60)),
         },
     );
-    assert_eq!(pool.refused(5), (Reason::NoCredential, 60));
+    assert_eq!(pool.refused(5), (DenialReason::NoCredential, 60));
     pool.queued(1, Some(90));
     pool.queued(2, None);
 
-    pool.scheduler.set_standing(
+    pool.scheduler.set_token_state(
         user,
-        Standing::Out {
+        TokenState::Out {
             next_probe: pool.now + secs(8),
         },
     );
-    assert!(matches!(pool.poll(), Some((1, Err(Reason::NoCredential)))));
-    assert_eq!(pool.refused(90), (Reason::NoCredential, 8));
+    assert!(matches!(
+        pool.poll(),
+        Some((1, Err(DenialReason::NoCredential)))
+    ));
+    assert_eq!(pool.refused(90), (DenialReason::NoCredential, 8));
     assert!(pool.poll().is_none());
 
-    pool.scheduler.set_standing(user, Standing::Ready);
+    pool.scheduler.set_token_state(user, TokenState::Ready);
     assert!(matches!(pool.poll(), Some((2, Ok(_)))));
 }
 
@@ -218,7 +224,7 @@ fn a_full_queue_turns_away_only_new_direct_calls() {
     let _busy = pool.granted(0);
     pool.queued(1, None);
     pool.queued(2, Some(90));
-    assert_eq!(pool.refused(90), (Reason::QueueFull, 1));
+    assert_eq!(pool.refused(90), (DenialReason::QueueFull, 1));
     pool.queued(3, None);
     let replay = Request {
         replay: true,
@@ -273,7 +279,7 @@ fn a_grant_that_is_given_back_spends_nothing() {
     let unsent = pool.granted(0);
     pool.scheduler.give_back(unsent);
     pool.call(0);
-    assert_eq!(pool.refused(90), (Reason::QueueTimeout, 300));
+    assert_eq!(pool.refused(90), (DenialReason::QueueTimeout, 300));
 }
 
 #[test]
@@ -282,7 +288,7 @@ fn a_call_that_left_late_is_dated_late() {
     let delayed = pool.granted(0);
     pool.now += secs(3);
     pool.scheduler.release(pool.now, delayed);
-    assert_eq!(pool.refused(1), (Reason::QueueTimeout, 6));
+    assert_eq!(pool.refused(1), (DenialReason::QueueTimeout, 6));
 }
 
 #[test]
@@ -291,10 +297,13 @@ fn a_reload_forgets_no_budget_or_bench() {
     pool.call(0);
     pool.scheduler.bench(pool.users[0], pool.now + secs(40));
     pool.scheduler.remove(pool.users[0]);
-    assert_eq!(pool.refused(90).0, Reason::NoCredential);
+    assert_eq!(pool.refused(90).0, DenialReason::NoCredential);
 
     pool.scheduler.reconfigure(settings(52, Some(5), 300.0));
-    assert_eq!(pool.scheduler.add("user 0", Standing::Ready), pool.users[0]);
+    assert_eq!(
+        pool.scheduler.add("user 0", TokenState::Ready),
+        pool.users[0]
+    );
     let user = pool.first_user();
     assert_eq!(
         (user.requests.remaining(), user.benched_for),
@@ -306,15 +315,15 @@ fn a_reload_forgets_no_budget_or_bench() {
         pool.scheduler.snapshot(pool.now).binding,
         Some(Constraint::Bench)
     );
-    pool.scheduler.add("new user", Standing::Ready);
+    pool.scheduler.add("new user", TokenState::Ready);
     assert!(matches!(pool.poll(), Some((1, Ok(_)))));
 }
 
 #[test]
 fn a_learned_limit_only_lowers_is_shared_between_replicas_and_lapses() {
     let mut pool = Pool::new(1, settings(52, Some(6000), 300.0));
-    let concurrency = |limit| Exceeded::Concurrency { limit: Some(limit) };
-    let requests = |limit, window| Exceeded::Requests {
+    let concurrency = |limit| Cause::Concurrency { limit: Some(limit) };
+    let requests = |limit, window| Cause::Requests {
         limit: Some(limit),
         window: Some(secs(window)),
     };
@@ -356,7 +365,7 @@ fn an_execution_throttle_that_we_did_not_cause_teaches_nothing() {
     pool.now += secs(1);
     pool.scheduler.release(pool.now, grant);
     assert_eq!(
-        pool.throttle(Exceeded::Execution {
+        pool.throttle(Cause::ExecutionTime {
             limit: Some(secs(1200)),
             window: Some(secs(300))
         }),
@@ -373,7 +382,7 @@ fn a_configured_execution_cap_holds_without_headers() {
     let slow = pool.granted(0);
     pool.now += secs(11);
     pool.scheduler.release(pool.now, slow);
-    assert_eq!(pool.refused(90), (Reason::QueueTimeout, 300));
+    assert_eq!(pool.refused(90), (DenialReason::QueueTimeout, 300));
 }
 
 #[test]
@@ -381,7 +390,7 @@ fn a_bench_without_end_overflows_nothing() {
     let mut pool = Pool::new(1, settings(u32::MAX, Some(u64::MAX), 300.0));
     let mut grant = pool.granted(0);
     let throttle = Some(Throttle {
-        exceeded: Exceeded::Unknown,
+        cause: Cause::User,
         retry_after: Duration::MAX,
     });
     pool.scheduler.answered(
@@ -392,7 +401,7 @@ fn a_bench_without_end_overflows_nothing() {
             ..Feedback::default()
         },
     );
-    assert_eq!(pool.refused(90), (Reason::QueueTimeout, u64::MAX));
+    assert_eq!(pool.refused(90), (DenialReason::QueueTimeout, u64::MAX));
     pool.queued(1, None);
     assert!(pool.poll().is_none() && pool.scheduler.next_wakeup().is_none());
 }

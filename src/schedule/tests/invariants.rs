@@ -29,7 +29,7 @@ struct Trial {
     now: Instant,
     users: Vec<Books>,
     calls: u32,
-    waiting: BTreeMap<u32, (Ticket, Priority, Option<Instant>)>,
+    waiting: BTreeMap<u32, (QueueKey, Priority, Option<Instant>)>,
     flying: Vec<(Grant, Instant)>,
 }
 
@@ -52,7 +52,7 @@ impl Trial {
         let now = Instant::now();
         let mut scheduler = Scheduler::new(now, settings);
         let books = |user: u8| Books {
-            id: scheduler.add(&user.to_string(), Standing::Ready),
+            id: scheduler.add(&user.to_string(), TokenState::Ready),
             ready: true,
             benched_until: now,
             ended: Vec::new(),
@@ -113,9 +113,9 @@ impl Trial {
         };
         match self.scheduler.submit(self.now, request, || call) {
             Admission::Granted(grant) => self.take(grant),
-            Admission::Queued(ticket) => assert!(
+            Admission::Queued(key) => assert!(
                 self.waiting
-                    .insert(call, (ticket, priority, deadline))
+                    .insert(call, (key, priority, deadline))
                     .is_none()
             ),
             Admission::Refused(_) => assert!(deadline.is_some(), "a job was refused"),
@@ -134,7 +134,7 @@ impl Trial {
         }
         user.ended.push((granted, self.now));
         let throttle = (fate == 1).then_some(Throttle {
-            exceeded: Exceeded::Unknown,
+            cause: Cause::User,
             retry_after,
         });
         if fate < 15 {
@@ -156,21 +156,22 @@ impl Trial {
 
     fn cancel(&mut self) {
         if let Some(call) = self.random.choice(self.waiting.keys().copied()) {
-            let (ticket, ..) = self.waiting.remove(&call).unwrap();
-            assert_eq!(self.scheduler.cancel(ticket), Some(call));
+            let (key, ..) = self.waiting.remove(&call).unwrap();
+            assert_eq!(self.scheduler.cancel(key), Some(call));
         }
     }
 
     fn set_ready(&mut self, user: usize, ready: bool) {
         self.users[user].ready = ready;
-        let standing = if ready {
-            Standing::Ready
+        let token_state = if ready {
+            TokenState::Ready
         } else {
-            Standing::Out {
+            TokenState::Out {
                 next_probe: self.now + WINDOW,
             }
         };
-        self.scheduler.set_standing(self.users[user].id, standing);
+        self.scheduler
+            .set_token_state(self.users[user].id, token_state);
     }
 
     /// Like the real driver, this polls only when the scheduler has asked for it.
@@ -245,8 +246,8 @@ impl Trial {
                 deadline.is_none_or(|deadline| self.now < deadline),
                 "a call outlived its deadline"
             );
-            let yields_to_people = priority != self.priorities[0];
-            assert!(yields_to_people || !room, "a call waits beside room");
+            let yields_to_interactive = priority != self.priorities[0];
+            assert!(yields_to_interactive || !room, "a call waits beside room");
         }
     }
 

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use crate::schedule::{Exceeded, Feedback, Throttle};
+use crate::schedule::{Cause, Feedback, Throttle};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Rules {
@@ -34,7 +34,7 @@ pub struct Counters {
     arrivals: VecDeque<f64>,
     charges: VecDeque<(f64, f64)>,
     charged: f64,
-    lock: Option<(f64, Exceeded)>,
+    lock: Option<(f64, Cause)>,
 }
 
 impl Counters {
@@ -44,9 +44,9 @@ impl Counters {
             .lock
             .filter(|&(until, _)| now < until)
             .or_else(|| self.breach(now, rules));
-        if let Some((until, exceeded)) = self.lock {
+        if let Some((until, cause)) = self.lock {
             return Err(Throttle {
-                exceeded,
+                cause,
                 retry_after: Duration::from_secs_f64((until - now).ceil()),
             });
         }
@@ -92,29 +92,29 @@ impl Counters {
         }
     }
 
-    fn breach(&self, now: f64, rules: &Rules) -> Option<(f64, Exceeded)> {
+    fn breach(&self, now: f64, rules: &Rules) -> Option<(f64, Cause)> {
         let window = Some(Duration::from_secs_f64(rules.window));
-        let (oldest, exceeded) = if self.running >= rules.concurrency {
+        let (oldest, cause) = if self.running >= rules.concurrency {
             return Some((
                 now + 1.0,
-                Exceeded::Concurrency {
+                Cause::Concurrency {
                     limit: Some(rules.concurrency),
                 },
             ));
         } else if self.arrivals.len() as u64 >= rules.requests {
             (
                 self.arrivals[0],
-                Exceeded::Requests {
+                Cause::Requests {
                     limit: Some(rules.requests),
                     window,
                 },
             )
         } else if self.charged >= rules.execution {
             let limit = Some(Duration::from_secs_f64(rules.execution));
-            (self.charges[0].0, Exceeded::Execution { limit, window })
+            (self.charges[0].0, Cause::ExecutionTime { limit, window })
         } else {
             return None;
         };
-        Some((now + (oldest + rules.window - now).ceil(), exceeded))
+        Some((now + (oldest + rules.window - now).ceil(), cause))
     }
 }

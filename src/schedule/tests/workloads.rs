@@ -59,8 +59,13 @@ fn assert_fills_execution_budget(scenario: Scenario) {
 
 /// People use `part` of the request budget, and `bulk` joins them after one window.
 fn mixed(scenario: Scenario, part: f64, bulk: Load) -> impl Iterator<Item = Outcome> {
-    let people = Load::new(Poisson(part * scenario.ceiling()), 0.03);
-    runs(scenario.load(people).load(bulk.bulk().during(1.0, 3.0))).inspect(|run| {
+    let interactive = Load::new(Poisson(part * scenario.ceiling()), 0.03);
+    runs(
+        scenario
+            .load(interactive)
+            .load(bulk.bulk().during(1.0, 3.0)),
+    )
+    .inspect(|run| {
         assert_eq!(run.throttles, 0);
         at_most(
             run.latency(0, 1.0..3.0, 0.99),
@@ -176,7 +181,7 @@ fn without_headers_the_execution_budget_is_learned_from_the_first_throttle() {
 }
 
 #[test]
-fn people_stay_fast_under_bulk_load() {
+fn interactive_stay_fast_under_bulk_load() {
     let shapes = [
         (Scenario::scaled(), 0.25),
         (Scenario::real(), 0.25),
@@ -193,7 +198,7 @@ fn people_stay_fast_under_bulk_load() {
 }
 
 #[test]
-fn people_stay_fast_when_bulk_load_takes_the_execution_time() {
+fn interactive_stay_fast_when_bulk_load_takes_the_execution_time() {
     let scenario = Scenario::scaled().with(|it| it.rules.charge = 0.5);
     for run in mixed(scenario, 0.25, Load::new(Workers(300), 0.4)) {
         at_least(run.execution_use(1.0), 0.9);
@@ -201,7 +206,7 @@ fn people_stay_fast_when_bulk_load_takes_the_execution_time() {
 }
 
 #[test]
-fn people_stay_fast_when_bulk_load_takes_the_slots() {
+fn interactive_stay_fast_when_bulk_load_takes_the_slots() {
     let scenario = Scenario::scaled().with(|it| it.rules.charge = 0.01);
     for run in mixed(scenario, 0.25, Load::new(Workers(400), 1.2)) {
         at_least(run.count(1, 1.0) as f64, 0.85 * 260.0 * 12.0 / 1.2);
@@ -209,16 +214,20 @@ fn people_stay_fast_when_bulk_load_takes_the_slots() {
 }
 
 #[test]
-fn people_who_come_after_a_bulk_burst_find_room() {
-    let people = Load::new(Poisson(125.0), 0.03).during(0.5, 3.0);
-    for run in runs(Scenario::scaled().load(people).load(quick_calls().bulk())) {
+fn interactive_who_come_after_a_bulk_burst_find_room() {
+    let interactive = Load::new(Poisson(125.0), 0.03).during(0.5, 3.0);
+    for run in runs(
+        Scenario::scaled()
+            .load(interactive)
+            .load(quick_calls().bulk()),
+    ) {
         assert_eq!(run.throttles, 0);
         at_most(run.latency(0, 0.5..3.0, 0.99), 0.05);
     }
 }
 
 #[test]
-fn bulk_work_advances_while_people_saturate_the_pool() {
+fn bulk_work_advances_while_interactive_saturate_the_pool() {
     let bulk = Load::new(Workers(5), 0.01).bulk();
     for run in runs(users(1, Scenario::scaled()).load(quick_calls()).load(bulk)) {
         at_least(run.count(1, 1.0) as f64, 0.04 * run.count(0, 1.0) as f64);

@@ -7,7 +7,7 @@ use super::outcome::{Outcome, Served};
 use super::scenario::{Route, Scenario, Shape};
 use super::service::Counters;
 use crate::schedule::{
-    Admission, Affinity, Feedback, Grant, Place, Refusal, Request, Scheduler, Standing,
+    Admission, Affinity, Denial, Feedback, Grant, Place, Request, Scheduler, TokenState,
 };
 
 const MAX_WAIT: f64 = 90.0;
@@ -66,7 +66,7 @@ impl Scenario {
         let gateway = |&share| {
             let mut scheduler = Scheduler::new(origin, self.settings);
             for user in 0..self.users {
-                let id = scheduler.add(&format!("user {user}"), Standing::Ready);
+                let id = scheduler.add(&format!("user {user}"), TokenState::Ready);
                 scheduler.set_share(id, share);
             }
             Gateway {
@@ -254,7 +254,7 @@ impl World<'_> {
         self.go_on(call.load);
     }
 
-    fn refuse(&mut self, call: Call, refusal: Refusal) {
+    fn refuse(&mut self, call: Call, refusal: Denial) {
         self.outcome.refused += 1;
         self.after(refusal.retry_after.as_secs_f64(), Event::Retry(call.load));
     }

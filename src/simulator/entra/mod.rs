@@ -12,16 +12,17 @@ use http::Method;
 use jsonwebtoken::get_current_timestamp;
 use serde_json::{Value, json};
 
-use self::{credentials::Proof, rejection::Rejection};
+use self::credentials::Proof;
+use self::rejection::Rejection;
+use super::faults::TokenFault;
+use super::message::{Error, Reply, Request, form_field, whole_seconds};
+use super::pause::pause;
+use super::settings::Settings;
+use super::world::World;
+
 pub use self::{
     directory::{Application, Directory, Federation, Standing, User, stable_id},
     keys::SigningKeys,
-};
-use super::{
-    faults::TokenFault,
-    message::{Error, Reply, Request, form_field, whole_seconds},
-    settings::Settings,
-    world::{World, pause},
 };
 
 /// The value for the variable `IDENTITY_HEADER`, which the managed identity endpoint demands.

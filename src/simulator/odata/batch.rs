@@ -2,14 +2,11 @@
 
 use std::vec;
 
-use super::{
-    Session, Tables, Transaction, Work,
-    multipart::{self, Part, malformed},
-};
-use crate::simulator::{
-    message::{Error, Reply, Request},
-    settings::Settings,
-};
+use super::multipart::{self, Part, malformed};
+use super::transaction::Transaction;
+use super::{Session, Tables, Work};
+use crate::simulator::message::{Error, Reply, Request};
+use crate::simulator::settings::Settings;
 
 const MAX_REQUESTS: usize = 1000;
 const MAX_URL: usize = 65_536;

@@ -5,12 +5,10 @@ use std::collections::HashSet;
 use serde_json::{Value, json};
 use uuid::Uuid;
 
-use super::{
-    Fields, Transaction, invalid_payload, json_body,
-    path::{Key, logical_name},
-    records::{Conditions, given_id},
-    tables::index_key,
-};
+use super::path::{Key, logical_name};
+use super::records::{Conditions, given_id};
+use super::tables::{Fields, index_key};
+use super::transaction::{Transaction, invalid_payload, json_body};
 use crate::simulator::message::{Error, Reply, Request};
 
 const NAMESPACE: &str = "Microsoft.Dynamics.CRM.";

@@ -1,37 +1,21 @@
 //! File columns: uploads in one request or in chunks, and downloads by range.
 
-use std::{collections::hash_map::Entry, ops::Range};
+use std::collections::hash_map::Entry;
+use std::ops::Range;
 
-use base64::{Engine, engine::general_purpose::STANDARD};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use bytes::Bytes;
 use serde_json::json;
 use uuid::Uuid;
 
-use super::{Fields, Transaction, path::Key, tables::Row};
+use super::path::Key;
+use super::tables::{Fields, File, FileForm, Row, Upload};
+use super::transaction::Transaction;
 use crate::simulator::message::{Error, Reply, Request};
 
 const CHUNK_SIZE: usize = 4 << 20;
 const MAX_FILE_SIZE: usize = 128 << 20;
-
-#[derive(Clone)]
-pub struct File {
-    name: String,
-    pub content: Bytes,
-}
-
-pub struct Upload {
-    token: String,
-    holder: Uuid,
-    name: String,
-    received: Vec<u8>,
-}
-
-#[derive(Clone, Copy)]
-pub enum Form {
-    Raw,
-    /// In the `value` of a JSON object, as when the path lacks `$value`.
-    Base64,
-}
 
 impl Transaction<'_> {
     pub(super) fn upload(
@@ -131,7 +115,7 @@ impl Transaction<'_> {
         set: &str,
         key: &Key,
         column: &str,
-        form: Form,
+        form: FileForm,
         request: &Request,
     ) -> Result<Reply, Error> {
         let row = self.existing(set, key)?;
@@ -153,8 +137,8 @@ impl Transaction<'_> {
         let content = file.content.slice(range.clone().unwrap_or(0..size));
 
         let mut reply = match form {
-            Form::Raw => Reply::new(status, "application/octet-stream", content),
-            Form::Base64 => Reply::odata(status, &json!({ "value": STANDARD.encode(content) }))
+            FileForm::Raw => Reply::new(status, "application/octet-stream", content),
+            FileForm::Base64 => Reply::odata(status, &json!({ "value": STANDARD.encode(content) }))
                 .with(
                     "location",
                     format_args!("{}/{column}", self.session.link(set, row.id)),

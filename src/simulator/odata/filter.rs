@@ -4,7 +4,8 @@ use std::cmp::Ordering;
 
 use serde_json::Value;
 
-use super::{Fields, path::literal};
+use super::path::literal;
+use super::tables::Fields;
 use crate::simulator::message::Error;
 
 const MAX_DEPTH: u8 = 32;

@@ -4,15 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
-use super::{
-    Transaction,
-    filter::Filter,
-    path::{Key, id_column, literal, logical_name, set_name},
-};
-use crate::simulator::{
-    entra::stable_id,
-    message::{Error, Reply, Request},
-};
+use super::filter::Filter;
+use super::path::{Key, id_column, literal, logical_name, set_name};
+use super::transaction::Transaction;
+use crate::simulator::entra::stable_id;
+use crate::simulator::message::{Error, Reply, Request};
 
 impl Transaction<'_> {
     pub(super) fn who_am_i(&self) -> Reply {

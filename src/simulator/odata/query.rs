@@ -6,12 +6,10 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use uuid::Uuid;
 
-use super::{
-    Fields, Transaction,
-    filter::{Filter, compare},
-    path::id_column,
-    tables::Row,
-};
+use super::filter::{Filter, compare};
+use super::path::id_column;
+use super::tables::{Fields, Row};
+use super::transaction::Transaction;
 use crate::simulator::message::{Error, Reply, Request};
 
 const MAX_PAGE: usize = 5000;

@@ -3,14 +3,11 @@
 use serde_json::{Value, json};
 use uuid::Uuid;
 
-use super::{
-    FAILING_VALUE, Fields, Transaction,
-    files::Form,
-    invalid_payload, json_body,
-    path::{Key, id_column, logical_name},
-    query::Shape,
-    tables::Row,
-};
+use super::FAILING_VALUE;
+use super::path::{Key, id_column, logical_name};
+use super::query::Shape;
+use super::tables::{Fields, FileForm, Row};
+use super::transaction::{Transaction, invalid_payload, json_body};
 use crate::simulator::message::{Error, Reply, Request};
 
 /// `If-Match` and `If-None-Match`.
@@ -101,7 +98,7 @@ impl Transaction<'_> {
     ) -> Result<Reply, Error> {
         let row = self.existing(set, key)?;
         if row.files.contains_key(column) {
-            return self.download(set, key, column, Form::Base64, request);
+            return self.download(set, key, column, FileForm::Base64, request);
         }
         let value = if row.links.contains_key(column) {
             json!(self.related(&row, column, &Shape::of(request)?))

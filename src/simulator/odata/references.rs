@@ -3,11 +3,9 @@
 use serde_json::{Value, json};
 use uuid::Uuid;
 
-use super::{
-    Fields, Transaction, invalid_payload, json_body,
-    path::{Key, Segment},
-    tables::Row,
-};
+use super::path::{Key, Segment};
+use super::tables::{Fields, Row};
+use super::transaction::{Transaction, invalid_payload, json_body};
 use crate::simulator::message::{Error, Reply, Request};
 
 impl Transaction<'_> {

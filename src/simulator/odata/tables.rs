@@ -2,14 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use serde_json::Value;
+use bytes::Bytes;
+use serde_json::{Map, Value};
 use uuid::Uuid;
 
-use super::{
-    Fields,
-    files::{File, Upload},
-    path::{Key, id_column},
-};
+use super::path::{Key, id_column};
 
 #[derive(Clone, Default)]
 pub struct Row {
@@ -201,4 +198,26 @@ pub fn index_key<'a>(values: impl Iterator<Item = &'a Value>) -> String {
         .collect::<Value>()
         .to_string()
         .to_lowercase()
+}
+
+pub(super) type Fields = Map<String, Value>;
+
+#[derive(Clone)]
+pub struct File {
+    pub(super) name: String,
+    pub content: Bytes,
+}
+
+pub struct Upload {
+    pub(super) token: String,
+    pub(super) holder: Uuid,
+    pub(super) name: String,
+    pub(super) received: Vec<u8>,
+}
+
+#[derive(Clone, Copy)]
+pub enum FileForm {
+    Raw,
+    /// In the `value` of a JSON object, as when the path lacks `$value`.
+    Base64,
 }

@@ -1,0 +1,7 @@
+//! Reads a caller's request as a call for a pool.
+
+pub mod address;
+pub mod intake;
+pub mod limits;
+pub mod options;
+pub mod policy;

@@ -1,0 +1,112 @@
+//! Answers one request: finds its caller, and hands it to a pool or to the jobs.
+
+use std::sync::Arc;
+
+use arc_swap::ArcSwap;
+use axum::body::Body;
+use axum::response::{IntoResponse, Response};
+use http::uri::Scheme;
+use http::{Request, StatusCode, header};
+use hyper::body::Incoming;
+use prometheus_client::registry::Registry;
+
+use super::auth::Endpoint;
+use super::call::address::Address;
+use super::call::limits::check_headers;
+use super::jobs_api::JobsRequest;
+use super::routes::Routes;
+use super::server::access_log::{AccessRecord, RequestCounts};
+use super::server::compression;
+use super::{auth, jobs_api};
+use crate::config::Config;
+use crate::jobs::Jobs;
+use crate::pool::Pools;
+use crate::wire::{Code, Problem};
+
+pub struct Front {
+    pub(super) routes: ArcSwap<Routes>,
+    pub(super) jobs: Jobs,
+    pub requests: RequestCounts,
+}
+
+impl Front {
+    pub fn new(config: Arc<Config>, pools: &Pools, jobs: Jobs, registry: &mut Registry) -> Self {
+        Self {
+            routes: ArcSwap::from_pointee(Routes::new(config, pools, None)),
+            jobs,
+            requests: RequestCounts::register(registry),
+        }
+    }
+
+    /// Calls already under way finish under the settings that they started with.
+    pub fn configure(&self, config: Arc<Config>, pools: &Pools) {
+        let routes = Routes::new(config, pools, Some(&self.routes.load()));
+        self.routes.store(routes.into());
+    }
+
+    pub(super) fn tls(&self) -> Option<Arc<rustls::ServerConfig>> {
+        self.routes.load().config.tls.clone()
+    }
+
+    pub(super) async fn answer(&self, request: Request<Incoming>, scheme: &Scheme) -> Response {
+        let routes = self.routes.load_full();
+        let mut record = AccessRecord::start(&self.requests, &routes.config, &request);
+        let compress = compression::accepts_gzip(request.headers());
+        let answered = self.route(&routes, request, scheme, &mut record).await;
+        let response = answered.unwrap_or_else(Problem::into_response);
+        record.finish(&response);
+        match compress {
+            true => compression::compress(response),
+            false => response,
+        }
+    }
+
+    async fn route(
+        &self,
+        routes: &Routes,
+        request: Request<Incoming>,
+        scheme: &Scheme,
+        record: &mut AccessRecord<'_>,
+    ) -> Result<Response, Problem> {
+        check_headers(request.headers())?;
+        let address = Address::of(&request, scheme, &routes.config)?;
+        let route = routes.route(request.uri().path());
+
+        // Under a pool's own prefix, such a path is the upstream's.
+        if route.is_none_or(|route| route.config.prefix.is_empty())
+            && let Some(endpoint) = Endpoint::of(request.method(), request.uri().path())
+        {
+            let response = endpoint.respond(&routes.authenticator, address.base(None), request);
+            return Ok(Box::pin(response).await.map(Body::from));
+        }
+
+        let mut response = match routes.authenticate(request.headers()).await {
+            caller if jobs_api::is_own(request.uri().path()) => {
+                record.caller = caller.as_ref().ok().map(|it| it.config.name.clone());
+                let visit = JobsRequest {
+                    jobs: &self.jobs,
+                    routes,
+                    address: &address,
+                    caller: caller.map_err(Problem::from),
+                };
+                let answered = Box::pin(visit.answer(request.into_parts().0)).await;
+                answered.unwrap_or_else(Problem::into_response)
+            }
+            Ok(caller) => {
+                record.caller = Some(caller.config.name.clone());
+                let route =
+                    route.ok_or_else(|| Code::NotFound.because("no pool serves this path"))?;
+                record.pool = Some(route.config.name.clone());
+                caller
+                    .meter(|| self.forward(route, caller, &address, request))
+                    .await
+            }
+            Err(refusal) => Problem::from(refusal).into_response(),
+        };
+        if response.status() == StatusCode::UNAUTHORIZED {
+            let challenge = response.headers_mut().entry(header::WWW_AUTHENTICATE);
+            challenge.or_insert_with(|| auth::challenge(address.base(None)));
+        }
+        Ok(response)
+    }
+}

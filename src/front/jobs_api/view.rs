@@ -1,0 +1,198 @@
+//! A job as its caller sees it.
+
+use std::time::{Duration, UNIX_EPOCH};
+
+use axum::Json;
+use axum::response::{IntoResponse, Response};
+use bytes::Bytes;
+use futures_util::TryStreamExt;
+use http::StatusCode;
+use http::header::{CACHE_CONTROL, LOCATION, RETRY_AFTER};
+use serde::Serialize;
+use serde_json::value::{RawValue, to_raw_value};
+
+use crate::jobs::{self, Jobs, Status};
+use crate::store::{Item, ItemState, Job, JobState, Kind};
+use crate::wire::names::JOBS_PATH;
+use crate::wire::{Code, Problem, names};
+
+const ITEMS_A_PAGE: u32 = 1000;
+const PAGE_BYTES: u64 = 4 << 20;
+/// A larger answer is listed as a link.
+const LISTED_BYTES: u64 = 1 << 20;
+
+pub struct View<'a> {
+    pub jobs: &'a Jobs,
+    pub job: &'a Job,
+    /// The gateway's address, as this caller knows it.
+    pub base: &'a str,
+}
+
+#[derive(Serialize)]
+pub struct Document {
+    #[serde(flatten)]
+    status: Status,
+    result_url: String,
+    items_url: String,
+}
+
+#[derive(Serialize)]
+pub struct Page<T> {
+    pub value: Vec<T>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub next: Option<String>,
+}
+
+#[derive(Serialize)]
+struct Listed {
+    index: u32,
+    state: &'static str,
+    status: Option<u16>,
+    headers: serde_json::Map<String, serde_json::Value>,
+    body: Option<Box<RawValue>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    body_url: Option<String>,
+}
+
+/// A job's state changes, and its URLs open it.
+pub fn uncached(document: impl Serialize) -> Response {
+    ([(CACHE_CONTROL, "no-store")], Json(document)).into_response()
+}
+
+impl View<'_> {
+    fn url(&self, below: &str) -> String {
+        let (base, id, secret) = (self.base, self.job.id, self.job.expose_secret());
+        format!("{base}{JOBS_PATH}/{id}/{below}?secret={secret}")
+    }
+
+    pub fn document(&self) -> Document {
+        Document {
+            status: Status::of(self.job),
+            result_url: self.url("result"),
+            items_url: self.url("items"),
+        }
+    }
+
+    pub fn ticket(&self) -> Response {
+        let created = UNIX_EPOCH + Duration::from_millis(self.job.created.unsigned_abs());
+        // A job that has taken long will take longer.
+        let pause = (created.elapsed().unwrap_or_default().as_secs() / 20).clamp(1, 30);
+        let headers = [
+            (LOCATION, self.url("result")),
+            (RETRY_AFTER, pause.to_string()),
+        ];
+        (StatusCode::ACCEPTED, headers, uncached(self.document())).into_response()
+    }
+
+    pub async fn result(&self) -> Result<Response, Problem> {
+        if !self.job.is_finished() {
+            return Ok(self.ticket());
+        }
+        let state = self.job.state();
+        let answer = match (self.job.kind, state) {
+            (Kind::Split, JobState::Succeeded) => uncached(self.document()),
+            // Not a status that callers retry, which would repeat the items that succeeded.
+            (Kind::Split, _) | (_, JobState::Cancelled) => {
+                (StatusCode::UNPROCESSABLE_ENTITY, uncached(self.document())).into_response()
+            }
+            (Kind::Call, _) => match self.answer(0).await? {
+                Some(answer) => answer,
+                // A retry has overtaken this poll.
+                None => return Ok(self.ticket()),
+            },
+        };
+        Ok(([(&names::JOB_STATE, state.as_str())], answer).into_response())
+    }
+
+    /// The upstream's own answer to an item, if that has ended with one.
+    pub async fn answer(&self, index: u32) -> Result<Option<Response>, Problem> {
+        let Some(item) = self.read_items(None, index, 1).await?.pop() else {
+            return Err(Code::NotFound.because("the job has no such item"));
+        };
+        Ok(match (item.answer, item.state) {
+            (Some(answer), _) => Some(jobs::replay(self.jobs.store(), answer)),
+            (None, ItemState::Pending | ItemState::Skipped) => None,
+            (None, _) => Some(jobs::unknown(
+                "the gateway stopped before it had kept the answer",
+            )),
+        })
+    }
+
+    pub async fn items(&self, only: Option<ItemState>, from: u32) -> Result<Response, Problem> {
+        let mut items = self
+            .read_items(only, from, ITEMS_A_PAGE + 1)
+            .await?
+            .into_iter();
+        let (mut value, mut bytes) = (Vec::new(), 0);
+        while value.len() < ITEMS_A_PAGE as usize
+            && bytes < PAGE_BYTES
+            && let Some(item) = items.next()
+        {
+            let listed = self.list(item).await?;
+            bytes += listed
+                .body
+                .as_ref()
+                .map_or(0, |body| body.get().len() as u64);
+            value.push(listed);
+        }
+        let filter = only
+            .map(|state| format!("&state={}", state.as_str()))
+            .unwrap_or_default();
+        let next = items
+            .next()
+            .map(|item| format!("{}{filter}&from={}", self.url("items"), item.index));
+        Ok(uncached(Page { value, next }))
+    }
+
+    async fn read_items(
+        &self,
+        only: Option<ItemState>,
+        from: u32,
+        limit: u32,
+    ) -> Result<Vec<Item>, Problem> {
+        let items = self.jobs.store().items(self.job, only, from, limit).await;
+        items.map_err(|error| self.jobs.refused(error))
+    }
+
+    async fn list(&self, item: Item) -> Result<Listed, Problem> {
+        let mut listed = Listed {
+            index: item.index,
+            state: item.state.as_str(),
+            status: item.answer.as_ref().map(|answer| answer.status),
+            headers: serde_json::Map::new(),
+            body: None,
+            body_url: None,
+        };
+        let Some(answer) = item.answer else {
+            return Ok(listed);
+        };
+        let headers = jobs::read_headers(&answer.headers);
+        for name in headers.keys() {
+            let values = headers.get_all(name).iter();
+            let values: Vec<_> = values
+                .map(|it| String::from_utf8_lossy(it.as_bytes()))
+                .collect();
+            listed
+                .headers
+                .insert(name.to_string(), values.join(", ").into());
+        }
+        let size = answer.body.size();
+        if (1..=LISTED_BYTES).contains(&size) {
+            let pieces: Result<Vec<Bytes>, _> =
+                self.jobs.store().stream(answer.body).try_collect().await;
+            listed.body = as_json(&pieces.map_err(|error| self.jobs.refused(error))?.concat());
+        }
+        if size > 0 && listed.body.is_none() {
+            listed.body_url = Some(self.url(&format!("items/{}", item.index)));
+        }
+        Ok(listed)
+    }
+}
+
+/// JSON as it is, and other text as a string.
+fn as_json(body: &[u8]) -> Option<Box<RawValue>> {
+    let text = str::from_utf8(body).ok()?;
+    serde_json::from_str(text)
+        .or_else(|_| to_raw_value(text))
+        .ok()
+}

@@ -1,0 +1,4 @@
+//! A pool's credentials, and the tasks that keep their tokens fresh.
+
+pub mod credential;
+pub mod refresher;

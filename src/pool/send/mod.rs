@@ -1,0 +1,14 @@
+//! One call's way from its wait for a slot to its answer.
+
+mod attempt;
+mod detach;
+mod download;
+mod exchange;
+mod failure;
+mod relay;
+mod replay;
+mod reservation;
+mod serial;
+
+pub use self::exchange::{Exchange, Step, Turn};
+pub use self::failure::{Failure, Silence};

@@ -1,0 +1,150 @@
+//! Where a pool's calls go, and how each is addressed.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::body::Body;
+use http::{HeaderValue, Method, Request, Uri, header};
+use url::Position;
+
+use super::transport::Transport;
+use crate::config::{PoolConfig, PoolKind, is_loopback};
+use crate::pool::call::{Call, Patience};
+use crate::wire::BadTarget;
+use crate::wire::gzip::GZIP;
+
+/// The host, the token, the length and the coding.
+const OWN_HEADERS: usize = 4;
+
+pub struct Upstream {
+    pub config: Arc<PoolConfig>,
+    pub url: Arc<str>,
+    pub transport: Arc<Transport>,
+    host: HeaderValue,
+    /// Compression pays only where there is a network to cross.
+    remote: bool,
+}
+
+impl Upstream {
+    pub fn new(config: Arc<PoolConfig>) -> Self {
+        let url = config.url.url();
+        let remote = !is_loopback(url);
+        let keep_idle = match config.kind {
+            PoolKind::Dataverse => Duration::from_secs(60),
+            // Node, Apache and uvicorn all close after five seconds.
+            PoolKind::Http => Duration::from_secs(4),
+        };
+        let origin = config.url.origin().parse().unwrap_or_default();
+        let tls = config.trust.client_config().into();
+        let authority = &url[Position::BeforeHost..Position::AfterPort];
+        Self {
+            url: config.url.as_str().into(),
+            transport: Transport::new(origin, !remote, tls, keep_idle),
+            host: HeaderValue::try_from(authority).expect("a parsed URL's host is ASCII"),
+            remote,
+            config,
+        }
+    }
+
+    pub fn is_dataverse(&self) -> bool {
+        self.config.kind == PoolKind::Dataverse
+    }
+
+    pub fn uri(&self, call: &Call) -> Result<Uri, BadTarget> {
+        call.target.below(self.config.url.path()).map(Uri::from)
+    }
+
+    pub fn request(&self, call: &Call, uri: Uri, token: Option<&HeaderValue>) -> Request<Body> {
+        let mut request = Request::new(call.body.body());
+        *request.method_mut() = call.method.clone();
+        *request.uri_mut() = uri;
+        let headers = request.headers_mut();
+        headers.reserve(call.headers.len() + OWN_HEADERS);
+        for (name, value) in &call.headers {
+            headers.append(name, value.clone());
+        }
+        // IIS answers 411 to an empty POST without a length.
+        if !call.body.is_empty()
+            || matches!(call.method, Method::POST | Method::PUT | Method::PATCH)
+        {
+            headers.insert(header::CONTENT_LENGTH, call.body.len().into());
+        }
+        // Links must be readable, and a stored answer must suit whoever polls for it.
+        if self.is_dataverse() || call.patience == Patience::Job {
+            headers.remove(header::ACCEPT_ENCODING);
+        }
+        let whole_body = call.method != Method::HEAD && !headers.contains_key(header::RANGE);
+        if self.is_dataverse() && self.remote && whole_body {
+            headers.insert(header::ACCEPT_ENCODING, GZIP);
+        }
+        self.sign(request, token)
+    }
+
+    pub(super) fn sign(
+        &self,
+        mut request: Request<Body>,
+        token: Option<&HeaderValue>,
+    ) -> Request<Body> {
+        let headers = request.headers_mut();
+        headers.insert(header::HOST, self.host.clone());
+        for (name, value) in &self.config.headers {
+            headers.insert(name, value.clone());
+        }
+        if let Some(token) = token {
+            headers.insert(header::AUTHORIZATION, token.clone());
+        }
+        request
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::Config;
+    use crate::pool::Repeat;
+    use crate::schedule::Priority;
+    use crate::wire::{Payload, Target};
+
+    fn asks_for_gzip(url: &str, header: (header::HeaderName, &'static str)) -> bool {
+        let toml = format!(
+            "pool = [{{ name = 'p', url = '{url}', credential = [{{ managed_identity = true }}] }}]
+            caller = [{{ name = 'c', key = '0123456789abcdef0123456789abcdef' }}]"
+        );
+        let pool = Config::parse(&toml, "dvgate.toml").unwrap().pools.remove(0);
+        let call = Call {
+            method: Method::GET,
+            target: Target::parse("/api/data/v9.2/accounts", &pool).unwrap(),
+            headers: [(header.0, HeaderValue::from_static(header.1))]
+                .into_iter()
+                .collect(),
+            body: Payload::default(),
+            caller: "c".into(),
+            priority: Priority::Interactive,
+            affinity: None,
+            repeat: Repeat::Safe,
+            patience: Patience::Direct,
+            public_base: "https://gw.example".into(),
+        };
+        let request = Upstream::new(pool).request(&call, Uri::default(), None);
+        let coding = request.headers().get(header::ACCEPT_ENCODING);
+        coding
+            .inspect(|coding| assert_eq!(*coding, "gzip"))
+            .is_some()
+    }
+
+    #[tokio::test]
+    async fn gzip_is_asked_of_a_remote_service_for_a_whole_body_whatever_the_caller_takes() {
+        assert!(asks_for_gzip(
+            "https://org.invalid",
+            (header::ACCEPT_ENCODING, "br")
+        ));
+        assert!(!asks_for_gzip(
+            "https://org.invalid",
+            (header::RANGE, "bytes=0-9")
+        ));
+        assert!(!asks_for_gzip(
+            "http://localhost",
+            (header::ACCEPT_ENCODING, "gzip")
+        ));
+    }
+}

@@ -1,0 +1,76 @@
+//! The reads that the gateway makes for itself, such as `WhoAmI`.
+
+use std::time::{Duration, SystemTime};
+
+use axum::BoxError;
+use axum::body::{Body, to_bytes};
+use bytes::Bytes;
+use http::{HeaderValue, Request, Response, StatusCode, header};
+
+use super::endpoint::Upstream;
+use crate::dataverse::{Exclusion, Refusal};
+use crate::schedule::Throttle;
+
+const TIMEOUT: Duration = Duration::from_secs(15);
+
+/// What the environment makes of a token.
+pub enum WhoAmI {
+    /// With the user's id, if the answer has one.
+    Accepted(Option<String>),
+    Rejected(Rejection),
+    Throttled(Throttle),
+    Unclear,
+}
+
+/// Why the environment will not have a credential.
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+pub enum Rejection {
+    #[error("the environment refuses its fresh tokens; check the pool's `url` and `scope`")]
+    Token,
+    #[error(transparent)]
+    User(Exclusion),
+}
+
+impl Upstream {
+    /// Reads a small resource below the Web API's root, with no caller's header and no permit.
+    pub async fn read(
+        &self,
+        resource: &str,
+        token: &HeaderValue,
+    ) -> Result<Response<Bytes>, BoxError> {
+        let ask = async {
+            let request = Request::get(format!(
+                "{}/api/data/v9.2/{resource}",
+                self.config.url.path()
+            ))
+            .header(header::ACCEPT, "application/json")
+            .header("odata-version", "4.0");
+            let request = self.sign(request.body(Body::empty())?, Some(token));
+            let connection = self.transport.connection().await?;
+            let (head, body) = connection.send(request).await?.into_parts();
+            Ok(Response::from_parts(
+                head,
+                to_bytes(body, Refusal::BODY_LIMIT).await?,
+            ))
+        };
+        tokio::time::timeout(TIMEOUT, ask).await?
+    }
+}
+
+impl WhoAmI {
+    pub const RESOURCE: &str = "WhoAmI";
+
+    pub fn of(answer: &Response<Bytes>) -> Self {
+        let (status, body) = (answer.status(), answer.body());
+        match Refusal::classify("/", status, answer.headers(), body, SystemTime::now()) {
+            Some(Refusal::NotAUser(exclusion)) => Self::Rejected(Rejection::User(exclusion)),
+            Some(Refusal::Throttled(throttle)) => Self::Throttled(throttle),
+            _ if status == StatusCode::UNAUTHORIZED => Self::Rejected(Rejection::Token),
+            _ if status.is_success() => {
+                let body = serde_json::from_slice::<serde_json::Value>(body).unwrap_or_default();
+                Self::Accepted(body["UserId"].as_str().map(str::to_owned))
+            }
+            _ => Self::Unclear,
+        }
+    }
+}

@@ -1,0 +1,4 @@
+//! Records as users hand them in: cut out of a file or a body, and put into a URL.
+
+pub mod json;
+pub mod template;

@@ -1,0 +1,118 @@
+//! A pool's credentials, and the choice between them.
+
+use super::budget::Urgency;
+use super::call::Affinity;
+use super::clock::{ALREADY, Clock, NEVER, Seconds};
+use super::credential::Credential;
+use super::credential_id::{CredentialId, TokenState};
+use super::limits::Limits;
+use super::priority::Priority;
+use super::snapshot::CredentialSnapshot;
+
+#[derive(Debug, Default)]
+pub(super) struct Credentials {
+    credentials: Vec<Credential>,
+    /// All that a choice reads of the credentials it passes over, packed so that many cost little.
+    entries: Vec<Entry>,
+}
+
+#[derive(Debug)]
+struct Entry {
+    seed: Affinity,
+    /// Until then, by priority, the credential is known to have no room.
+    closed_until: [Seconds; 2],
+}
+
+impl Credentials {
+    pub fn add(&mut self, seed: Affinity, limits: Limits, token_state: TokenState) -> CredentialId {
+        let known = self.entries.iter().position(|entry| entry.seed == seed);
+        let id = CredentialId(known.unwrap_or(self.entries.len()));
+        if known.is_none() {
+            self.credentials.push(Credential::new(id, limits));
+            self.entries.push(Entry {
+                seed,
+                closed_until: [ALREADY; 2],
+            });
+        }
+        let credential = self.change(id);
+        credential.removed = false;
+        credential.token_state = token_state;
+        id
+    }
+
+    /// Any change may make room, so it discards what was known.
+    pub fn change(&mut self, id: CredentialId) -> &mut Credential {
+        self.entries[id.0].closed_until = [ALREADY; 2];
+        &mut self.credentials[id.0]
+    }
+
+    pub fn set_limits(&mut self, limits: Limits) {
+        for index in 0..self.credentials.len() {
+            self.change(CredentialId(index)).limits = limits;
+        }
+    }
+
+    /// The credential that ranks highest for `affinity` among those with room now.
+    pub fn choose(
+        &mut self,
+        now: Seconds,
+        affinity: Affinity,
+        urgency: Urgency,
+    ) -> Option<CredentialId> {
+        let priority = urgency.priority();
+        if matches!(urgency, Urgency::Overdue(_)) {
+            self.reopen(priority);
+        }
+        loop {
+            let open = self
+                .entries
+                .iter()
+                .enumerate()
+                .filter(|(_, entry)| entry.closed_until[priority] <= now);
+            let (index, _) = open.max_by_key(|(_, entry)| affinity.weight(entry.seed))?;
+            match self.credentials[index].obstacle(now, urgency) {
+                Some((_, until)) => self.entries[index].closed_until[priority] = until,
+                None => return Some(CredentialId(index)),
+            }
+        }
+    }
+
+    fn reopen(&mut self, priority: Priority) {
+        for entry in &mut self.entries {
+            entry.closed_until[priority] = ALREADY;
+        }
+    }
+
+    /// When to try again after [`Self::choose`] found nothing.
+    pub fn next_opening(&self, priority: Priority) -> Seconds {
+        self.entries
+            .iter()
+            .map(|entry| entry.closed_until[priority])
+            .fold(NEVER, f64::min)
+    }
+
+    /// For each credential, the soonest that it could take a call.
+    pub fn prospects(&mut self, now: Seconds, clock: Clock) -> impl Iterator<Item = Seconds> {
+        self.credentials
+            .iter_mut()
+            .map(move |credential| credential.soonest(now, clock))
+    }
+
+    pub fn standings(&self) -> impl Iterator<Item = TokenState> {
+        self.credentials
+            .iter()
+            .filter(|credential| !credential.removed)
+            .map(|credential| credential.token_state)
+    }
+
+    pub fn snapshot(&mut self, now: Seconds, priority: Priority) -> Vec<CredentialSnapshot> {
+        let present = self
+            .credentials
+            .iter_mut()
+            .enumerate()
+            .filter(|(_, credential)| !credential.removed);
+        present
+            .map(|(index, credential)| credential.snapshot(now, CredentialId(index), priority))
+            .collect()
+    }
+}

@@ -1,0 +1,39 @@
+//! How the store fails.
+
+use std::sync::Arc;
+
+pub type Result<T, E = StoreError> = std::result::Result<T, E>;
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum StoreError {
+    /// Nothing was written.
+    #[error("the store cannot be reached: {0}")]
+    Unreachable(Arc<str>),
+    /// Nothing was written: the disk is full, say.
+    #[error("the store refused: {0}")]
+    Refused(Arc<str>),
+    #[error("contact with the store was lost during a commit, which may have taken effect")]
+    Uncertain,
+}
+
+impl StoreError {
+    pub(super) fn timed_out() -> Self {
+        Self::Unreachable("it did not answer in time".into())
+    }
+
+    pub(super) fn down() -> Self {
+        Self::Unreachable("there is no connection".into())
+    }
+}
+
+impl From<sqlx::Error> for StoreError {
+    fn from(error: sqlx::Error) -> Self {
+        use sqlx::Error::{ColumnDecode, Database, RowNotFound};
+        match error {
+            Database(_) | ColumnDecode { .. } | RowNotFound => {
+                Self::Refused(error.to_string().into())
+            }
+            _ => Self::Unreachable(error.to_string().into()),
+        }
+    }
+}

@@ -1,0 +1,165 @@
+//! Writing new jobs, once for each idempotency key.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use uuid::Uuid;
+
+use super::chunks::Input;
+use super::row::{Halt, Job, JobId, JobProgress, Kind, OnCrash, OnError, Phase};
+use crate::store::error::Result;
+use crate::store::handle::Store;
+use crate::store::sql::{Db, Tx, millis};
+use crate::store::topic::Topic;
+
+#[derive(Clone, Copy)]
+pub struct IdempotencyKey {
+    /// Of the caller's name and the key.
+    pub hash: [u8; 32],
+    /// Of what the call asks for.
+    pub fingerprint: [u8; 32],
+}
+
+pub struct NewJob {
+    pub caller: String,
+    pub pool: String,
+    pub kind: Kind,
+    pub total: u32,
+    pub on_crash: OnCrash,
+    pub on_error: OnError,
+    /// This replica runs it at once, instead of queueing it.
+    pub attended: bool,
+    pub key: Option<IdempotencyKey>,
+    /// What to send, in a form that the store does not look into.
+    pub request: Vec<u8>,
+    pub input: Input,
+}
+
+pub enum Accepted {
+    New(Job),
+    /// The job that the same call made before.
+    Repeat(Job),
+    KeyReused,
+    /// Nothing was stored, because the draft or the key's holder vanished meanwhile.
+    Missed,
+}
+
+impl Store {
+    pub async fn key_holder(&self, key: &IdempotencyKey) -> Result<Option<Accepted>> {
+        key_holder(self.read(), key).await
+    }
+}
+
+async fn key_holder(db: &Db, key: &IdempotencyKey) -> Result<Option<Accepted>> {
+    #[derive(sqlx::FromRow)]
+    struct Holder {
+        #[sqlx(flatten)]
+        job: Job,
+        fingerprint: Vec<u8>,
+    }
+    let sql = format!(
+        "SELECT fingerprint, {} FROM jobs WHERE key_hash = ?",
+        Job::columns()
+    );
+    let holder: Option<Holder> = db.sql(sql).bind(key.hash).optional().await?;
+    Ok(holder.map(|holder| {
+        if holder.fingerprint == key.fingerprint {
+            Accepted::Repeat(holder.job)
+        } else {
+            Accepted::KeyReused
+        }
+    }))
+}
+
+pub(in crate::store) async fn insert(tx: Tx, batch: Arc<[NewJob]>) -> Result<Vec<Accepted>> {
+    let rows: Vec<_> = batch.iter().map(|new| (new, new.row(&tx))).collect();
+    // A draft of an earlier life of this process has been discarded.
+    let intact = |new: &NewJob| new.input.draft().is_none_or(|it| it.owner == tx.replica());
+    let sound: Vec<_> = rows.iter().filter(|(new, _)| intact(new)).collect();
+    let sql = "
+        INSERT INTO jobs (nonce, secret, caller, pool, kind, phase, owner, on_crash, on_error, total,
+                          created, key_hash, fingerprint, input_size, input_draft, request, input)
+        VALUES ROWS ON CONFLICT DO NOTHING RETURNING nonce, seq";
+    let inserted = tx.sql_rows(sql, &sound, |values, (new, job)| {
+        values
+            .bind(job.id.nonce)
+            .bind(job.secret.as_str())
+            .bind(job.caller.as_str())
+            .bind(job.pool.as_str())
+            .bind(job.kind.as_str())
+            .bind(job.progress.phase.as_str())
+            .bind(job.progress.owner)
+            .bind(new.on_crash.as_str())
+            .bind(new.on_error.as_str())
+            .bind(job.progress.total)
+            .bind(job.created)
+            .bind(new.key.map(|key| key.hash))
+            .bind(new.key.map(|key| key.fingerprint))
+            .bind(new.input.size().cast_signed())
+            .bind(new.input.draft().map(|draft| draft.seq))
+            .bind(new.request.as_slice())
+            .bind(new.input.inline())
+    });
+    let inserted: HashMap<i64, i64> = inserted.await?.into_iter().collect();
+
+    let mut outcomes = Vec::with_capacity(rows.len());
+    for (new, mut job) in rows {
+        outcomes.push(match (inserted.get(&job.id.nonce), &new.key) {
+            (Some(&seq), _) => {
+                (job.id.seq, job.progress.seq) = (seq, seq);
+                if let Some(draft) = new.input.draft() {
+                    draft.hand_over(&tx).await?;
+                }
+                match job.progress.phase {
+                    Phase::Queued => tx.signal(Topic::Work),
+                    Phase::Finished => JobProgress::save(&tx, &[job.progress]).await?,
+                    _ => {}
+                }
+                Accepted::New(job)
+            }
+            (None, Some(key)) => key_holder(&tx, key).await?.unwrap_or(Accepted::Missed),
+            (None, None) => Accepted::Missed,
+        });
+    }
+    Ok(outcomes)
+}
+
+impl NewJob {
+    /// The job as it will stand, but for the number that the database gives it.
+    fn row(&self, tx: &Tx) -> Job {
+        let mut progress = JobProgress {
+            seq: 0,
+            phase: if self.attended {
+                Phase::Attended
+            } else {
+                Phase::Queued
+            },
+            owner: self.attended.then(|| tx.replica().0),
+            halt: Halt::None,
+            on_crash: self.on_crash,
+            on_error: self.on_error,
+            round: 0,
+            total: self.total.into(),
+            sending: 0,
+            succeeded: 0,
+            failed: 0,
+            unknown: 0,
+            skipped: 0,
+        };
+        progress.finish_if_done();
+        Job {
+            id: JobId {
+                seq: 0,
+                nonce: fastrand::i64(..),
+            },
+            caller: self.caller.clone(),
+            pool: self.pool.clone(),
+            kind: self.kind,
+            created: millis(SystemTime::UNIX_EPOCH.elapsed().unwrap_or(Duration::ZERO)),
+            secret: Uuid::new_v4().simple().to_string(),
+            unknown_round: 0,
+            progress,
+        }
+    }
+}

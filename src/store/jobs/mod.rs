@@ -1,0 +1,11 @@
+//! The tables of jobs, their items and their bodies.
+
+pub mod accept;
+pub mod chunks;
+pub mod claim;
+pub mod expiry;
+pub mod items;
+pub mod row;
+pub mod steer;
+pub mod steps;
+pub mod writer;

@@ -1,0 +1,69 @@
+//! Opens a store and starts its tasks.
+
+use std::sync::Arc;
+
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use super::connect::{Connector, OpenError};
+use super::error::Result;
+use super::handle::{Shared, Store};
+use super::peers;
+use super::signal::Signals;
+use super::sql::{Db, Link};
+use super::writer::Writer;
+use crate::background::Background;
+use crate::config::StoreLocation;
+
+impl Store {
+    /// Opens the store and joins it as a replica called `name`.
+    ///
+    /// An unreachable PostgreSQL server is no error: the store joins when the server appears.
+    pub async fn open(
+        location: &StoreLocation,
+        name: &str,
+        background: &Background,
+    ) -> Result<Self, OpenError> {
+        let connector = Connector::new(location)?;
+        let readers = Db {
+            dialect: connector.dialect,
+            link: Link::Readers(connector.readers()),
+        };
+        let signals = Signals::default();
+        let (mut writer, writes, contact) = Writer::new(connector, name, signals.clone());
+        let joined = writer.heartbeat().await;
+        let store = Self(Arc::new(Shared {
+            readers,
+            writes,
+            contact,
+            signals,
+            closed: CancellationToken::new(),
+            tasks: background.group(),
+            writer_ended: CancellationToken::new(),
+            errands: TaskTracker::new(),
+        }));
+        let (tasks, closed) = (&store.0.tasks, store.0.closed.clone());
+        let ending = store.0.writer_ended.clone().drop_guard();
+        tasks.spawn_vital("store writer", async move {
+            writer.run(closed).await;
+            drop(ending);
+        });
+        match location {
+            StoreLocation::Postgres(url) => {
+                let (listening, url, watching) = (store.clone(), url.clone(), store.clone());
+                tasks.spawn("signals", move || {
+                    peers::listen(listening.clone(), url.clone())
+                });
+                tasks.spawn("peers", move || peers::watch_peers(watching.clone()));
+            }
+            StoreLocation::Sqlite(path) => {
+                if let Err(error) = joined {
+                    store.shut_down().await;
+                    let (path, cause) = (path.clone(), std::io::Error::other(error));
+                    return Err(OpenError::File { path, cause });
+                }
+            }
+        }
+        Ok(store)
+    }
+}

@@ -1,0 +1,119 @@
+//! The gateway's own errors, as the OData errors that callers receive.
+
+use std::fmt::Display;
+use std::time::Duration;
+
+use axum::Json;
+use axum::response::{IntoResponse, Response};
+use http::{HeaderValue, StatusCode, header};
+use serde_json::json;
+
+use super::names;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Code {
+    BadRequest,
+    BodyTooLarge,
+    UrlTooLarge,
+    HeadersTooLarge,
+    Unauthenticated,
+    Forbidden,
+    NotFound,
+    Conflict,
+    KeyReused,
+    CallerLimit,
+    QueueFull,
+    QueueTimeout,
+    NoCredential,
+    UpstreamUnreachable,
+    StoreUnavailable,
+    UpstreamFailed,
+    UpstreamTimedOut,
+    OutcomeUnknown,
+    PartlyExecuted,
+}
+
+impl Code {
+    pub fn status(self) -> StatusCode {
+        self.on_the_wire().0
+    }
+
+    pub fn as_str(self) -> &'static str {
+        self.on_the_wire().1
+    }
+
+    fn on_the_wire(self) -> (StatusCode, &'static str) {
+        use StatusCode as S;
+        match self {
+            Self::BadRequest => (S::BAD_REQUEST, "bad_request"),
+            Self::BodyTooLarge => (S::PAYLOAD_TOO_LARGE, "too_large"),
+            Self::UrlTooLarge => (S::URI_TOO_LONG, "too_large"),
+            Self::HeadersTooLarge => (S::REQUEST_HEADER_FIELDS_TOO_LARGE, "too_large"),
+            Self::Unauthenticated => (S::UNAUTHORIZED, "unauthenticated"),
+            Self::Forbidden => (S::FORBIDDEN, "forbidden"),
+            Self::NotFound => (S::NOT_FOUND, "not_found"),
+            Self::Conflict => (S::CONFLICT, "conflict"),
+            Self::KeyReused => (S::UNPROCESSABLE_ENTITY, "key_reused"),
+            Self::CallerLimit => (S::TOO_MANY_REQUESTS, "caller_limit"),
+            Self::QueueFull => (S::TOO_MANY_REQUESTS, "queue_full"),
+            Self::QueueTimeout => (S::TOO_MANY_REQUESTS, "queue_timeout"),
+            Self::NoCredential => (S::SERVICE_UNAVAILABLE, "no_credential"),
+            Self::UpstreamUnreachable => (S::SERVICE_UNAVAILABLE, "upstream_unreachable"),
+            Self::StoreUnavailable => (S::SERVICE_UNAVAILABLE, "store_unavailable"),
+            Self::UpstreamFailed => (S::BAD_GATEWAY, "upstream_failed"),
+            Self::UpstreamTimedOut => (S::GATEWAY_TIMEOUT, "upstream_failed"),
+            // Workflow engines resend on 429 and 5xx, which here could write twice.
+            Self::OutcomeUnknown => (S::FAILED_DEPENDENCY, "outcome_unknown"),
+            Self::PartlyExecuted => (S::FAILED_DEPENDENCY, "partly_executed"),
+        }
+    }
+
+    pub fn because(self, message: impl Display) -> Problem {
+        Problem {
+            code: self,
+            message: message.to_string(),
+            retry_after: None,
+        }
+    }
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct Problem {
+    pub code: Code,
+    pub message: String,
+    pub retry_after: Option<Duration>,
+}
+
+impl Problem {
+    pub fn retry_after(self, wait: Duration) -> Self {
+        Self {
+            retry_after: Some(wait),
+            ..self
+        }
+    }
+
+    /// The cause is in the log. It can name the database's host and user, so callers do not get it.
+    pub fn store_unavailable() -> Self {
+        let message = "the gateway's store is unavailable or full; nothing was sent";
+        Code::StoreUnavailable
+            .because(message)
+            .retry_after(Duration::from_secs(5))
+    }
+}
+
+impl IntoResponse for Problem {
+    fn into_response(self) -> Response {
+        let code = self.code.as_str();
+        let body = Json(json!({ "error": { "code": code, "message": self.message } }));
+        let mut response = (self.code.status(), body).into_response();
+        let headers = response.headers_mut();
+        headers.insert(&names::ERROR, HeaderValue::from_static(code));
+        if let Some(wait) = self.retry_after {
+            // Rounded up: a caller who comes back early is only refused again.
+            let seconds = wait.as_secs_f64().ceil().max(1.0) as u64;
+            headers.insert(header::RETRY_AFTER, seconds.into());
+        }
+        response
+    }
+}
