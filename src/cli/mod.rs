@@ -4,6 +4,7 @@ mod check;
 mod demo;
 mod init;
 mod logging;
+mod os;
 mod send;
 mod serve;
 mod simulate;

@@ -1,6 +1,7 @@
 //! `dvgate send`, run as the real binary.
 
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 use std::process::Stdio;
 
 use dvgate::simulator::{FAILING_VALUE, Fault, Settings};
@@ -275,4 +276,19 @@ async fn a_lost_ticket_is_asked_for_again_and_the_key_follows_no_link() {
     assert_eq!(seen[4].uri(), "/_dvgate/jobs/7/items?from=1");
     assert_eq!(desk.read("in.failed.jsonl"), "2\n");
     assert!(elsewhere.seen().is_empty());
+}
+
+#[tokio::test]
+async fn files_of_records_are_private_even_if_they_existed() {
+    let rig = rig().await;
+    rig.simulator
+        .inject(Fault::DropAfterExecuting.times(1).on_writes());
+    let desk = Desk::with(lines(&[account("a", "a"), account("b", FAILING_VALUE)]));
+    desk.write("in.unknown.jsonl", "");
+    desk.send(&rig.url("accounts"), "--records-per-job 1", 1, "0 of 2")
+        .await;
+    for name in ["in.failed.jsonl", "in.unknown.jsonl"] {
+        let permissions = desk.0.path().join(name).metadata().unwrap().permissions();
+        assert_eq!(permissions.mode() & 0o777, 0o600, "{name}");
+    }
 }

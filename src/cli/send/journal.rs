@@ -2,11 +2,12 @@
 
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 use serde::{Deserialize, Serialize};
+
+use crate::cli::os;
 
 /// Why a record is set aside in a report file.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -177,21 +178,19 @@ impl Journal {
     }
 
     fn save(&self) -> anyhow::Result<()> {
-        let path = std::path::absolute(self.path())?;
+        let path = self.path();
         let write = || {
             if !self.has_begun() {
                 return remove(&path);
             }
-            let folder = path.parent().unwrap_or(&path);
             // One name for every draft, so that the next save clears up after a killed one.
             let draft = path.with_added_extension("new");
-            let mut options = File::options();
-            options.write(true).create(true).truncate(true).mode(0o600);
-            let mut file = options.open(&draft)?;
+            let mut file = os::open_private(&draft)?;
+            file.set_len(0)?;
             file.write_all(&serde_json::to_vec(&self.state)?)?;
             file.sync_all()?;
             fs::rename(draft, &path)?;
-            File::open(folder)?.sync_all()
+            os::sync_folder_of(&path)
         };
         write().with_context(|| format!("writing {}", path.display()))
     }
@@ -217,11 +216,7 @@ impl Report {
         if self.records == 0 {
             return remove(path);
         }
-        let mut file = File::options()
-            .create(true)
-            .write(true)
-            .truncate(false)
-            .open(path)?;
+        let mut file = os::open_private(path)?;
         file.set_len(self.bytes)?;
         file.seek(SeekFrom::End(0))?;
         file.write_all(&lines)?;
