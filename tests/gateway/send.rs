@@ -5,6 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::process::Stdio;
 
 use dvgate::simulator::{FAILING_VALUE, Fault, Settings};
+use http::Method;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::process::Command;
@@ -290,5 +291,45 @@ async fn files_of_records_are_private_even_if_they_existed() {
     for name in ["in.failed.jsonl", "in.unknown.jsonl"] {
         let permissions = desk.0.path().join(name).metadata().unwrap().permissions();
         assert_eq!(permissions.mode() & 0o777, 0o600, "{name}");
+    }
+}
+
+/// Version 0.1.0 wrote the fixture. It was killed once the gateway had accepted its second job.
+#[tokio::test]
+async fn a_run_of_the_released_version_resumes_and_sends_nothing_twice() {
+    let fixture = |name| {
+        let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/resume-0.1.0");
+        fs::read_to_string(format!("{folder}/{name}")).unwrap()
+    };
+    let input = fixture("in");
+    let records: Vec<Value> = input.lines().map(|line| line.parse().unwrap()).collect();
+    for has_ticket in [false, true] {
+        let (rig, desk) = (rig().await, Desk::with(&input));
+        let mut journal: Value = fixture("in.resume").parse().unwrap();
+        let key = format!("{}-3", journal["name"].as_str().unwrap());
+        let second_job = rig
+            .call(Method::PATCH, UPSERT)
+            .header("Dvgate-Split-On", "*")
+            .header("Dvgate-Parallelism", "1")
+            .header("Idempotency-Key", key)
+            .json(&records[4..6]);
+        let ticket: Value = second_job.send().await.unwrap().json().await.unwrap();
+        if has_ticket {
+            let id = ticket["id"].as_str().unwrap();
+            journal["submitted"]["job"] = format!("/_dvgate/jobs/{id}").into();
+        }
+        desk.write("in.resume", journal.to_string());
+        desk.write("in.failed.jsonl", fixture("in.failed.jsonl"));
+
+        // The fixture is bound to its URL, which reaches this test's port as a proxy.
+        let url = format!("http://gateway.invalid/api/data/v9.2/{UPSERT}");
+        let mut command = desk.command(&url, "-X PATCH -H Dvgate-Parallelism:1");
+        let command = command.env_clear().env("DVGATE_KEY", KEY);
+        expect(command.env("HTTP_PROXY", rig.origin()), 1, "4 of 7").await;
+
+        assert_eq!(names(&rig), ["second job", "third job"]);
+        assert_eq!(rig.simulator.stats().total.writes, 2);
+        let failed = [0, 3, 5].map(|index| &records[index]);
+        assert_eq!(desk.read("in.failed.jsonl"), lines(failed));
     }
 }
