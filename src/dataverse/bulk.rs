@@ -1,12 +1,8 @@
 //! The bulk messages, which write many rows of one table in one call.
 
-use std::collections::BTreeMap;
-
 use http::{HeaderMap, HeaderValue, StatusCode};
-use percent_encoding::percent_decode_str;
 use serde::Deserialize;
 use serde_json::Value;
-use serde_json::value::RawValue;
 
 use super::target;
 use super::text::{after, is_one_of, mentions};
@@ -124,48 +120,4 @@ fn row_statuses(body: &[u8], rows: usize) -> Option<Vec<Option<StatusCode>>> {
     }
     // An error that blames no row does not show that they were all written.
     statuses.iter().any(Option::is_some).then_some(statuses)
-}
-
-/// The ways in which an item names its record. Two items that share one must not share a call:
-/// `UpdateMultiple` would ignore the second without a word.
-///
-/// Spellings that the service takes for the same key are equal here; a few others are too, which
-/// only makes a chunk shorter.
-pub fn record_keys(item: &[u8]) -> Vec<String> {
-    let fields: BTreeMap<String, &RawValue> = serde_json::from_slice(item).unwrap_or_default();
-    let text = |name: &str| serde_json::from_str::<String>(fields.get(name)?.get()).ok();
-    let primary =
-        text("@odata.type").and_then(|kind| text(&format!("{}id", kind.rsplit('.').next()?)));
-    // Activities and business process flows do not name their primary key after their table.
-    let primary = primary
-        .or_else(|| text("activityid"))
-        .or_else(|| text("businessprocessflowinstanceid"));
-    let in_link = text("@odata.id").map(|link| {
-        let link = percent_decode_str(&link).decode_utf8_lossy();
-        link.split_once('(')
-            .map_or(&*link, |(_, key)| key)
-            .to_owned()
-    });
-    let mut keys: Vec<_> = primary
-        .iter()
-        .chain(&in_link)
-        .map(|key| canonical(key))
-        .collect();
-    keys.dedup();
-    keys
-}
-
-/// Without letter case, quotes, padding or the order of a compound key; an id, without its column.
-fn canonical(key: &str) -> String {
-    let key = key
-        .to_lowercase()
-        .replace(['\'', ' ', '{', '}', '(', ')'], "");
-    let mut columns: Vec<_> = key.split(',').collect();
-    if let [column] = columns[..]
-        && let Some(Ok(id)) = column.rsplit('=').next().map(uuid::Uuid::try_parse)
-    {
-        return id.to_string();
-    }
-    columns.sort_unstable();
-    columns.join(",")
 }

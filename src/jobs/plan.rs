@@ -8,6 +8,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
 use bytes::Bytes;
 
 use super::backoff::Backoff;
+use crate::records::key::RecordKey;
 use crate::wire::Target;
 
 /// The most that one upstream call carries, unless a single item is larger.
@@ -16,15 +17,12 @@ const PACK_BYTES: usize = 2 << 20;
 /// About what an item takes in memory beside its own bytes: its place here, its part and its answer.
 pub const ITEM_OVERHEAD: usize = 1024;
 
-/// A hash of the URL or key that names a record.
-pub type Record = u64;
-
 #[derive(Debug)]
 pub struct SplitItem {
     pub index: u32,
     pub target: Target,
     pub body: Bytes,
-    pub records: Vec<Record>,
+    pub records: Vec<RecordKey>,
     pub backoff: Backoff,
     /// Pieces travel together only within one share of a pack that was divided.
     pub share: u32,
@@ -50,8 +48,8 @@ pub struct Plan {
     waiting: BTreeMap<u32, SplitItem>,
     /// Those of `waiting` that head all their lines.
     ready: BTreeSet<u32>,
-    lines: HashMap<Record, VecDeque<u32>>,
-    broken: HashSet<Record>,
+    lines: HashMap<RecordKey, VecDeque<u32>>,
+    broken: HashSet<RecordKey>,
     skipped: Vec<u32>,
     bytes: usize,
     shares: u32,
@@ -216,7 +214,7 @@ mod tests {
             index,
             target: Target::parse("/", &config.pools[0]).unwrap(),
             body: Bytes::new(),
-            records: [rng.u64(..6), rng.u64(6..30)][..rng.usize(..3)].to_vec(),
+            records: [rng.i64(0..6), rng.i64(6..30)].map(RecordKey)[..rng.usize(..3)].to_vec(),
             backoff: Backoff::default(),
             share: 0,
         };

@@ -1,7 +1,6 @@
 //! Turns a split's stored items into pieces to send, leaving out what an earlier run has ended.
 
 use std::collections::VecDeque;
-use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -9,11 +8,12 @@ use http::Method;
 
 use super::backoff::Backoff;
 use super::frames::Frames;
-use super::plan::{Record, SplitItem};
+use super::plan::SplitItem;
 use super::request::Request;
 use super::run::Run;
 use crate::config::{PoolConfig, PoolKind};
 use crate::dataverse::bulk;
+use crate::records::key;
 use crate::records::template::{Template, UnclosedField, UrlDialect};
 use crate::store::{ItemState, StoredBody};
 use crate::wire::{Code, Problem, Target};
@@ -89,7 +89,8 @@ pub struct Shape {
     template: Template,
     pub bulk: bool,
     has_body: bool,
-    hasher: RandomState,
+    dialect: UrlDialect,
+    method: Method,
 }
 
 impl Shape {
@@ -110,7 +111,8 @@ impl Shape {
                 Method::DELETE => !dataverse,
                 _ => true,
             },
-            hasher: RandomState::new(),
+            dialect,
+            method: request.method.clone(),
             pool,
         })
     }
@@ -126,26 +128,12 @@ impl Shape {
             .map_err(|error| Code::BadRequest.because(error))?;
         Ok(SplitItem {
             index,
-            records: self.records(&target, &item),
+            records: key::of_item(self.dialect, &self.method, &self.template, &target, &item),
             target: Target::parse(&target, &self.pool)
                 .map_err(|error| Code::BadRequest.because(error))?,
             body: if self.has_body { item } else { Bytes::new() },
             backoff: Backoff::default(),
             share: 0,
         })
-    }
-
-    fn records(&self, target: &str, item: &[u8]) -> Vec<Record> {
-        let hash = |name: &str| self.hasher.hash_one(name);
-        match self.pool.kind {
-            _ if self.bulk => bulk::record_keys(item)
-                .iter()
-                .map(|key| hash(key))
-                .collect(),
-            _ if !self.has_fields() => Vec::new(),
-            // Dataverse compares ids and keys without regard to case.
-            PoolKind::Dataverse => vec![hash(&target.to_ascii_lowercase())],
-            PoolKind::Http => vec![hash(target)],
-        }
     }
 }

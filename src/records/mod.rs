@@ -1,4 +1,5 @@
 //! Records as users hand them in: cut out of a file or a body, and put into a URL.
 
 pub mod json;
+pub mod key;
 pub mod template;

@@ -59,6 +59,7 @@ struct Field {
     lead: String,
     name: String,
     in_quotes: bool,
+    in_xml: bool,
 }
 
 impl Template {
@@ -78,7 +79,7 @@ impl Template {
             }
         };
         let path_len = target.find('?').unwrap_or(target.len());
-        let (mut fields, mut copied, mut in_quotes) = (Vec::new(), 0, false);
+        let (mut fields, mut copied) = (Vec::new(), 0);
         for (open, _) in marks.match_indices('{') {
             let start = past(open);
             let end = marks[start..]
@@ -100,11 +101,17 @@ impl Template {
             {
                 continue;
             }
-            in_quotes ^= marks[copied..open].matches('\'').count() % 2 == 1;
+            // A string cannot go on from one parameter into the next.
+            let parameter =
+                (open > path_len).then(|| target[..open].rfind('&').unwrap_or(0).max(path_len));
+            let before = &target[parameter.map_or(0, |at| at + 1)..open];
+            let in_quotes = marks[open - before.len()..open].matches('\'').count() % 2 == 1;
+            let in_xml = parameter.is_some() && is_fetch_xml(before);
             fields.push(Field {
                 lead: target[copied..open].to_owned(),
                 name,
                 in_quotes,
+                in_xml,
             });
             copied = past(close);
         }
@@ -134,6 +141,9 @@ impl Template {
             }
             target.push_str(&field.lead);
             match self.dialect {
+                UrlDialect::OData if field.in_xml => {
+                    target.extend(utf8_percent_encode(&escape_xml(&value), RESERVED));
+                }
                 UrlDialect::OData if field.in_quotes => {
                     target.extend(utf8_percent_encode(
                         &value.replace('\'', "''"),
@@ -171,6 +181,35 @@ impl Field {
             _ => Ok(json.to_owned()),
         }
     }
+}
+
+/// Whether a query's parameter, as far as it is given, holds FetchXML, bare or in an OData string.
+fn is_fetch_xml(parameter: &str) -> bool {
+    let parameter = percent_decode_str(parameter).decode_utf8_lossy();
+    parameter.split_once('=').is_some_and(|(name, value)| {
+        name.eq_ignore_ascii_case("fetchXml")
+            || value
+                .trim_start_matches(['\'', ' ', '+'])
+                .starts_with("<fetch")
+    })
+}
+
+/// Right in an element's text, and in an attribute with either kind of quote.
+fn escape_xml(value: &str) -> String {
+    let mut escaped = String::with_capacity(value.len());
+    for letter in value.chars() {
+        match letter {
+            '&' => escaped.push_str("&amp;"),
+            '<' => escaped.push_str("&lt;"),
+            '>' => escaped.push_str("&gt;"),
+            '"' => escaped.push_str("&quot;"),
+            '\'' => escaped.push_str("&apos;"),
+            // In an attribute, a parser would turn these into spaces.
+            '\t' | '\n' | '\r' => escaped.push_str(&format!("&#{};", u32::from(letter))),
+            _ => escaped.push(letter),
+        }
+    }
+    escaped
 }
 
 fn is_bare_literal(value: &str) -> bool {

@@ -144,34 +144,3 @@ fn a_partial_success_is_never_taken_for_a_rollback() {
         Failure::Whole
     );
 }
-
-#[test]
-fn one_record_has_one_key_however_it_is_named() {
-    const ID: &str = "0a1b2c3d-0000-4000-8000-00000000000f";
-    let keys = |item: serde_json::Value| bulk::record_keys(item.to_string().as_bytes());
-    let link = |link: &str| keys(json!({ "@odata.id": link }));
-    assert_eq!(
-        keys(
-            json!({ "@odata.type": "#Microsoft.Dynamics.CRM.account", "accountid": ID.to_uppercase() })
-        ),
-        [ID]
-    );
-    assert_eq!(
-        keys(
-            json!({ "@odata.type": "Microsoft.Dynamics.CRM.task", "activityid": format!("{{{ID}}}") })
-        ),
-        [ID]
-    );
-    assert_eq!(
-        link(&format!("{SERVICE}/api/data/v9.2/accounts(accountid={ID})")),
-        [ID]
-    );
-    assert_eq!(
-        link("accounts(a='X',b=1)"),
-        link("/accounts(b=1,a=%27x%27)")
-    );
-    assert_ne!(link("accounts(a='x')"), link("accounts(a='y')"));
-    assert!(
-        keys(json!({ "@odata.type": "Microsoft.Dynamics.CRM.account", "name": "new" })).is_empty()
-    );
-}

@@ -102,3 +102,32 @@ fn braces_around_guids_and_json_are_not_fields() {
             .all(|target| Template::parse(target, OData).is_err())
     );
 }
+
+#[test]
+fn a_value_in_fetch_xml_is_xml_text_in_either_kind_of_quote() {
+    for (before, after) in [
+        ("/a?fetchXml=%3Ccondition%20value='", "'/%3E"),
+        ("/a?fetchXml=%3Ccondition%20a='b'%20value=%22", "%22/%3E"),
+        ("/a?$top=1&fetchXml=%3Cvalue%3E", "%3C/value%3E"),
+        (
+            "/f(FetchXml=@p)?@p='%3Cfetch%3E%3Cc%20value=%22",
+            "%22/%3E'",
+        ),
+    ] {
+        let template = Template::parse(&format!("{before}{{name}}{after}"), UrlDialect::OData);
+        let filled = template
+            .unwrap()
+            .fill(br#"{"name":"H&M <O'Brien> \""}"#)
+            .unwrap();
+        let value = filled
+            .strip_prefix(before)
+            .unwrap()
+            .strip_suffix(after)
+            .unwrap();
+        assert!(!value.contains('&'), "{value}");
+        assert_eq!(
+            percent_decode_str(value).decode_utf8_lossy(),
+            "H&amp;M &lt;O&apos;Brien&gt; &quot;"
+        );
+    }
+}
