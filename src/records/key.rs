@@ -258,6 +258,8 @@ fn fold(text: &str) -> String {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
 
     const ID: &str = "0a0a0a0a-0000-4000-8000-00000000000b";
