@@ -2,6 +2,7 @@
 //!
 //! A job starts only when the one before has ended, which keeps the records' order across jobs.
 
+mod blocked;
 mod gateway;
 mod journal;
 mod records;
@@ -14,14 +15,14 @@ use std::process::ExitCode;
 use anyhow::{Context, bail, ensure};
 use http::{HeaderMap, HeaderName, HeaderValue, Method};
 use indicatif::{HumanCount, ProgressBar, ProgressStyle};
-use url::{Position, Url};
+use url::Url;
 
+use self::blocked::Blocked;
 use self::gateway::GatewayClient;
 use self::journal::{Journal, SetAside};
 use self::records::Records;
 use self::run::Load;
 use crate::records::json::{SplitLimits, SplitOn};
-use crate::records::template::{Template, UrlDialect};
 use crate::wire::names;
 
 const BAR: &str = "{wide_bar} {human_pos}/{human_len}  {per_sec:0}  {eta} left";
@@ -64,11 +65,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let stops_on_error = headers
         .get(&names::ON_ERROR)
         .is_some_and(|on| on.as_bytes().eq_ignore_ascii_case(b"stop"));
-    // Only to tell which records share a URL, which no dialect changes.
-    let template = Template::parse(
-        &url[Position::BeforePath..Position::AfterQuery],
-        UrlDialect::Plain,
-    )?;
+    let blocked = Blocked::new(method.clone(), &url)?;
     let gateway = GatewayClient::new(url, method, headers, &caller_key()?)?;
 
     let records = Records::check(&file, split_on.context(&names::SPLIT_ON)?)
@@ -86,7 +83,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let bar = ProgressBar::new(total)
         .with_style(ProgressStyle::with_template(BAR)?)
         .with_position(journal.done());
-    let run = Load::new(&gateway, &mut journal, template, stops_on_error, &bar)?;
+    let run = Load::new(&gateway, &mut journal, blocked, stops_on_error, &bar)?;
     let ended = tokio::select! {
         result = run.send(records, records_per_job) => Some(result),
         Ok(()) = tokio::signal::ctrl_c() => None,

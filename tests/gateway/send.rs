@@ -333,3 +333,28 @@ async fn a_run_of_the_released_version_resumes_and_sends_nothing_twice() {
         assert_eq!(desk.read("in.failed.jsonl"), lines(failed));
     }
 }
+
+#[tokio::test]
+async fn a_failure_holds_back_its_record_however_the_key_is_spelled() {
+    let bulk_row = |number: &str, name: &str| {
+        let link = format!("accounts(accountnumber='{number}')");
+        json!({ "@odata.type": "Microsoft.Dynamics.CRM.account", "@odata.id": link, "name": name })
+    };
+    let bulk = "accounts/Microsoft.Dynamics.CRM.UpsertMultiple";
+    for (path, method, record) in [
+        (UPSERT, "PATCH", account as fn(&str, &str) -> Value),
+        (bulk, "POST", bulk_row),
+    ] {
+        let rig = rig().await;
+        let records = [
+            record("MÜLLER-1", FAILING_VALUE),
+            record("müller-1", "newer"),
+            record("b", "another"),
+        ];
+        let desk = Desk::with(lines(&records));
+        let options = format!("-X {method} --records-per-job 1");
+        desk.send(&rig.url(path), &options, 1, "1 of 3").await;
+        assert_eq!(names(&rig), ["another"]);
+        assert_eq!(desk.read("in.failed.jsonl"), lines(&records[..2]));
+    }
+}

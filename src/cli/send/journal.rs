@@ -26,6 +26,9 @@ impl SetAside {
 pub struct Submitted {
     pub len: u64,
     pub job: Option<String>,
+    /// False if version 0.1.0 made the job, which chose its records by another rule.
+    #[serde(default)]
+    pub holds_by_key: bool,
 }
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]

@@ -1,15 +1,14 @@
 //! Takes each chunk from submission to the outcome of every record.
 
-use std::collections::HashSet;
 use std::time::Duration;
 
 use anyhow::ensure;
 use indicatif::ProgressBar;
 
+use super::blocked::Blocked;
 use super::gateway::{GatewayClient, Item, Status, describe};
 use super::journal::{Journal, SetAside, Submitted};
 use super::records::{Chunk, Records};
-use crate::records::template::Template;
 use crate::wire::Backoff;
 
 const POLLS: Backoff = Backoff {
@@ -27,41 +26,14 @@ pub struct Load<'a> {
     failures_shown: usize,
 }
 
-/// The filled URLs of the records set aside. A later record for one of them is skipped, as it would
-/// be within one job, so that sending the report again never puts old data over new.
-struct Blocked {
-    template: Template,
-    urls: HashSet<String>,
-}
-
-impl Blocked {
-    fn add(&mut self, record: &[u8]) {
-        if self.template.has_fields() {
-            self.urls.extend(self.template.fill(record));
-        }
-    }
-
-    fn holds(&self, record: &[u8]) -> bool {
-        !self.urls.is_empty()
-            && self
-                .template
-                .fill(record)
-                .is_ok_and(|url| self.urls.contains(&url))
-    }
-}
-
 impl<'a> Load<'a> {
     pub fn new(
         gateway: &'a GatewayClient,
         journal: &'a mut Journal,
-        template: Template,
+        mut blocked: Blocked,
         stops_on_error: bool,
         bar: &'a ProgressBar,
     ) -> anyhow::Result<Self> {
-        let mut blocked = Blocked {
-            template,
-            urls: HashSet::new(),
-        };
         journal.read_reports(|record| blocked.add(record))?;
         Ok(Self {
             gateway,
@@ -85,10 +57,16 @@ impl<'a> Load<'a> {
     }
 
     async fn send_chunk(&mut self, chunk: &Chunk) -> anyhow::Result<()> {
-        let skips = |record| self.journal.is_halted() || self.blocked.holds(record);
-        let mut outcomes: Vec<_> = chunk
+        let held = match self.journal.submitted() {
+            _ if self.journal.is_halted() => vec![true; chunk.len()],
+            Some(submitted) if !submitted.holds_by_key => {
+                self.blocked.by_url(self.journal, chunk)?
+            }
+            _ => self.blocked.by_key(chunk),
+        };
+        let mut outcomes: Vec<_> = held
             .iter()
-            .map(|record| skips(record).then_some(SetAside::Failed))
+            .map(|held| held.then_some(SetAside::Failed))
             .collect();
         // Where in the chunk each item of the job is.
         let places: Vec<_> = (0..chunk.len())
@@ -124,14 +102,17 @@ impl<'a> Load<'a> {
         if let Some(Submitted { job: Some(job), .. }) = earlier {
             return Ok(job);
         }
-        let len = chunk.len() as u64;
+        let submitted = earlier.clone().unwrap_or(Submitted {
+            len: chunk.len() as u64,
+            job: None,
+            holds_by_key: true,
+        });
         let records: Vec<_> = places
             .iter()
             .map(|&place| chunk[place].as_slice())
             .collect();
         let has_answered = self.journal.done() > 0;
-        self.journal
-            .set_submitted(Some(Submitted { len, job: None }))?;
+        self.journal.set_submitted(Some(submitted.clone()))?;
         match self
             .gateway
             .submit(&records, &self.journal.idempotency_key(), has_answered)
@@ -139,8 +120,8 @@ impl<'a> Load<'a> {
         {
             Ok(job) => {
                 self.journal.set_submitted(Some(Submitted {
-                    len,
                     job: Some(job.clone()),
+                    ..submitted
                 }))?;
                 Ok(job)
             }
