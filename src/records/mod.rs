@@ -1,5 +1,6 @@
 //! Records as users hand them in: cut out of a file or a body, and put into a URL.
 
+pub mod csv;
 pub mod json;
 pub mod key;
 pub mod template;

@@ -1,4 +1,5 @@
 use std::convert::Infallible;
+use std::io::{self, Read};
 
 use super::*;
 
@@ -57,6 +58,8 @@ fn errors_say_where() {
         ("*", "[{\"a\":1}", "EOF"),
         ("*", "{}\n\n{\"a\":\n{}", "line 3 column 5"),
         ("*", "{}{}", "one whole item on each line"),
+        ("*", "\n{\n\"a\" 1}", "line 3 column 5"),
+        ("*", "{\n\"a\":1", "EOF"),
         ("*", " \r\n", "empty"),
         ("/value", r#"{"value":[1],"x":tru}"#, "line 1 column 21"),
         (
@@ -75,7 +78,10 @@ fn errors_say_where() {
         items_within(SplitLimits::JOB, "*", &b"\xFF\xFE[\0"[..]),
         Err(InputError::Utf16)
     );
-    assert!(items_within(SplitLimits::JOB, "*", &b"[\"\xE9\"]"[..]).is_err());
+    for input in [&b"[\n\"\xE9\"]"[..], b"1\n\"\xE9\""] {
+        let error = items_within(SplitLimits::JOB, "*", input);
+        assert_eq!(error, Err(InputError::NotUtf8 { line: 2 }));
+    }
     assert!(
         ["value", "", "/a~2"]
             .iter()
@@ -115,4 +121,41 @@ fn the_callbacks_error_stops_the_reading() {
         });
         assert!(matches!(result, Err(SplitError::Stopped(item)) if item == b"1"));
     }
+}
+
+#[test]
+fn indented_objects_need_no_array_around_them() {
+    let object = "{\r\n  \"a\": [\r\n1]\r\n}";
+    assert_eq!(items("*", &format!("\r\n{object}\r\n")).unwrap(), [object]);
+    let two = format!("{object}\n{object}");
+    assert_eq!(items("*", &two).unwrap(), [object; 2]);
+}
+
+#[test]
+fn an_item_that_never_ends_is_refused_before_it_fills_the_memory() {
+    let endless = b"1\n\"".chain(io::repeat(b'x'));
+    assert_eq!(
+        items_within(SplitLimits::NONE, "*", endless),
+        Err(InputError::ItemTooLarge { number: 2 })
+    );
+}
+
+#[test]
+fn members_come_one_at_a_time_and_items_keep_their_bytes() {
+    let mut seen = Vec::new();
+    let object = r#"{"a":"x","value":[{"n":1.50},2],"b":true,"c":{"d":[3]}} {}"#;
+    let is_alone = members(object.as_bytes(), |name, member| {
+        seen.push(format!("{name} {member:?}"));
+        Ok::<_, Infallible>(())
+    });
+    assert!(!is_alone.unwrap());
+    let expected = [
+        r#"a Text("x")"#,
+        "value Array",
+        r#"value Item("{\"n\":1.50}")"#,
+        r#"value Item("2")"#,
+        "b Flag(true)",
+        "c Other",
+    ];
+    assert_eq!(seen, expected);
 }

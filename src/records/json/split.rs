@@ -1,6 +1,5 @@
-//! Cuts a JSON array or JSON Lines into items, holding one item in memory at a time.
+//! Cuts a JSON array, JSON Lines or indented objects into items, holding one item in memory at a time.
 
-use std::cell::Cell;
 use std::fmt;
 use std::io::{self, BufRead, BufReader, Read};
 use std::str::FromStr;
@@ -8,13 +7,13 @@ use std::str::FromStr;
 use serde::de::{self, DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
-const DEEPEST: u32 = 128;
-const LARGEST_ITEM: u64 = 256 << 20;
+use super::error::{InputError, SplitError, in_line};
+use super::guard::{Guard, READ_AHEAD, Taken};
 
 /// Where a body's items are.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum SplitOn {
-    /// A top-level array, or JSON Lines.
+    /// A top-level array, JSON Lines, or indented objects with no array around them.
     Top,
     /// The array at a JSON Pointer.
     Pointer(String),
@@ -57,64 +56,6 @@ impl SplitLimits {
     };
 }
 
-#[derive(Debug, thiserror::Error)]
-pub enum SplitError<E> {
-    #[error(transparent)]
-    Input(#[from] InputError),
-    #[error(transparent)]
-    Io(io::Error),
-    /// The callback's own error.
-    #[error(transparent)]
-    Stopped(E),
-}
-
-#[derive(Debug, PartialEq, Eq, thiserror::Error)]
-pub enum InputError {
-    #[error("the input is empty")]
-    Empty,
-    #[error("the input is UTF-16; save it as UTF-8")]
-    Utf16,
-    #[error("invalid JSON at line {line} column {column}: {cause}")]
-    Syntax {
-        line: usize,
-        column: usize,
-        cause: String,
-    },
-    #[error(
-        "invalid JSON at line {line} column {column}: {cause} (expected a JSON array, or one whole item on each line)"
-    )]
-    Line {
-        line: usize,
-        column: usize,
-        cause: String,
-    },
-    #[error("there is no array at `{0}`")]
-    NoArray(String),
-    #[error("JSON is nested more than {DEEPEST} deep at line {line}")]
-    TooDeep { line: usize },
-    #[error("a split takes at most {0} items")]
-    TooManyItems(u64),
-    #[error("a split takes at most {} MiB", .0 >> 20)]
-    TooManyBytes(u64),
-    #[error("a value is larger than {} MiB at line {line}", LARGEST_ITEM >> 20)]
-    ItemTooLarge { line: usize },
-}
-
-impl InputError {
-    pub fn is_too_large(&self) -> bool {
-        matches!(
-            self,
-            Self::TooManyItems(_) | Self::TooManyBytes(_) | Self::ItemTooLarge { .. }
-        )
-    }
-}
-
-impl<E> From<io::Error> for SplitError<E> {
-    fn from(error: io::Error) -> Self {
-        error.downcast().map_or_else(Self::Io, Self::Input)
-    }
-}
-
 /// Hands each item's bytes to `each`, in order, and returns how many there were.
 ///
 /// An error can follow any number of items, so none may be acted on until this has returned.
@@ -124,23 +65,21 @@ pub fn split<E>(
     limits: SplitLimits,
     mut each: impl FnMut(&[u8]) -> Result<(), E>,
 ) -> Result<u64, SplitError<E>> {
-    let item_bytes = Cell::new(0);
-    let mut count = 0;
+    let taken = Taken::default();
     let mut take = |item: &RawValue| {
-        count += 1;
-        if count > limits.items {
+        taken.add(item.get())?;
+        if taken.count() > limits.items {
             return Err(InputError::TooManyItems(limits.items).into());
         }
-        item_bytes.set(0);
         each(item.get().as_bytes()).map_err(SplitError::Stopped)
     };
-    let (first, input) = open(Guard::new(input, limits.bytes, &item_bytes))?;
+    let (first, input) = open(Guard::new(input, limits.bytes, &taken))?;
     match on {
         SplitOn::Pointer(pointer) => split_array(input, pointer, &mut take)?,
         SplitOn::Top if first == b'[' => split_array(input, "", &mut take)?,
         SplitOn::Top => split_lines(input, &mut take)?,
     }
-    Ok(count)
+    Ok(taken.count())
 }
 
 type Take<'a, E> = &'a mut dyn FnMut(&RawValue) -> Result<(), SplitError<E>>;
@@ -170,23 +109,37 @@ fn open<E>(mut input: impl Read) -> Result<(u8, BufReader<impl Read>), SplitErro
         .chain(io::repeat(b' ').take(columns));
     Ok((
         first,
-        BufReader::with_capacity(64 << 10, blanks.chain(input)),
+        BufReader::with_capacity(READ_AHEAD, blanks.chain(input)),
     ))
 }
 
-fn split_lines<E>(input: impl BufRead, take: Take<E>) -> Result<(), SplitError<E>> {
-    for (line, text) in (1..).zip(input.split(b'\n')) {
-        let text = text?;
-        if !text.trim_ascii().is_empty() {
-            let invalid = |error: serde_json::Error| InputError::Line {
-                line,
-                column: error.column(),
-                cause: cause(&error),
-            };
-            take(serde_json::from_slice(&text).map_err(invalid)?)?;
+fn split_lines<E>(mut input: impl BufRead, take: Take<E>) -> Result<(), SplitError<E>> {
+    let (mut text, mut is_first) = (Vec::new(), true);
+    for line in 1.. {
+        text.clear();
+        if input.read_until(b'\n', &mut text)? == 0 {
+            break;
+        } else if text.trim_ascii().is_empty() {
+            continue;
         }
+        match serde_json::from_slice(text.strip_suffix(b"\n").unwrap_or(&text)) {
+            Ok(item) => take(item)?,
+            Err(error) if is_first && error.is_eof() => {
+                // The blank lines are put back, so that errors give true positions.
+                let start = io::repeat(b'\n').take(line as u64 - 1).chain(&text[..]);
+                return split_indented(BufReader::new(start.chain(input)), take);
+            }
+            Err(error) => return Err(in_line(line, &error).into()),
+        }
+        is_first = false;
     }
     Ok(())
+}
+
+/// One object as PowerShell writes it, or several as `jq` does.
+fn split_indented<E>(input: impl Read, take: Take<E>) -> Result<(), SplitError<E>> {
+    let mut items = serde_json::Deserializer::from_reader(input).into_iter::<Box<RawValue>>();
+    items.try_for_each(|item| take(&item?))
 }
 
 fn split_array<E>(input: impl Read, pointer: &str, take: Take<E>) -> Result<(), SplitError<E>> {
@@ -208,23 +161,8 @@ fn split_array<E>(input: impl Read, pointer: &str, take: Take<E>) -> Result<(), 
         (Some(error), _) => Err(error),
         (None, Ok(true)) => Ok(()),
         (None, Ok(false)) => Err(InputError::NoArray(pointer.to_owned()).into()),
-        (None, Err(error)) if error.is_io() => Err(io::Error::from(error).into()),
-        (None, Err(error)) => Err(InputError::Syntax {
-            line: error.line(),
-            column: error.column(),
-            cause: cause(&error),
-        }
-        .into()),
+        (None, Err(error)) => Err(error.into()),
     }
-}
-
-/// The parser's message without its position.
-fn cause(error: &serde_json::Error) -> String {
-    let message = error.to_string();
-    message
-        .rsplit_once(" at line ")
-        .map_or(&*message, |(cause, _)| cause)
-        .to_owned()
 }
 
 /// Walks down `path`, skipping all else, and says whether it led to an array.
@@ -298,66 +236,12 @@ impl<'de> Visitor<'de> for Seek<'_> {
     }
 }
 
-/// Enforces the limits on size and depth, which the parser has none of for values it does not build.
-struct Guard<'a, R> {
-    input: io::Take<R>,
-    most_bytes: u64,
-    /// Read since the last item was taken.
-    item_bytes: &'a Cell<u64>,
-    line: usize,
-    depth: u32,
-    in_string: bool,
-    escaped: bool,
-}
-
-impl<'a, R: Read> Guard<'a, R> {
-    fn new(input: R, most_bytes: u64, item_bytes: &'a Cell<u64>) -> Self {
-        let input = input.take(most_bytes.saturating_add(1));
-        Self {
-            input,
-            most_bytes,
-            item_bytes,
-            line: 1,
-            depth: 0,
-            in_string: false,
-            escaped: false,
-        }
+/// Adds an item to JSON Lines. In JSON, a line break can only be white space between tokens.
+pub fn append_line(lines: &mut Vec<u8>, item: &[u8]) {
+    let mut start = 0;
+    for end in memchr::memchr2_iter(b'\r', b'\n', item).chain([item.len()]) {
+        lines.extend_from_slice(&item[start..end]);
+        start = end + 1;
     }
-
-    fn check(&mut self, bytes: &[u8]) -> Result<(), InputError> {
-        self.item_bytes.update(|so_far| so_far + bytes.len() as u64);
-        if self.input.limit() == 0 {
-            return Err(InputError::TooManyBytes(self.most_bytes));
-        } else if self.item_bytes.get() > LARGEST_ITEM {
-            return Err(InputError::ItemTooLarge { line: self.line });
-        }
-        for &byte in bytes {
-            match byte {
-                _ if self.depth > DEEPEST => break,
-                b'\n' => (self.line, self.in_string, self.escaped) = (self.line + 1, false, false),
-                _ if self.escaped => self.escaped = false,
-                b'\\' => self.escaped = true,
-                b'"' => self.in_string = !self.in_string,
-                b'[' | b'{' if !self.in_string => self.depth += 1,
-                b']' | b'}' if !self.in_string => self.depth = self.depth.saturating_sub(1),
-                _ => {}
-            }
-        }
-        Ok(())
-    }
+    lines.push(b'\n');
 }
-
-impl<R: Read> Read for Guard<'_, R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        // Reported a read late, so that a syntax error that unbalanced the brackets is found first.
-        if self.depth > DEEPEST {
-            return Err(io::Error::other(InputError::TooDeep { line: self.line }));
-        }
-        let len = self.input.read(buffer)?;
-        self.check(&buffer[..len]).map_err(io::Error::other)?;
-        Ok(len)
-    }
-}
-
-#[cfg(test)]
-mod tests;
