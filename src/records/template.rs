@@ -122,6 +122,10 @@ impl Template {
         })
     }
 
+    pub fn field_names(&self) -> impl Iterator<Item = &str> {
+        self.fields.iter().map(|field| &*field.name)
+    }
+
     pub fn has_fields(&self) -> bool {
         !self.fields.is_empty()
     }

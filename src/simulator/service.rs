@@ -179,7 +179,8 @@ impl<'a> Call<'a> {
         }
         let parts = self.settings.part_latency.saturating_mul(work.parts);
         let rows = self.settings.row_latency.saturating_mul(work.bulk_rows);
-        self.take(parts.saturating_add(rows)).await;
+        let time = parts.saturating_add(rows).saturating_add(work.page_time);
+        self.take(time).await;
         result
     }
 

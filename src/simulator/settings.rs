@@ -57,10 +57,19 @@ pub struct Settings {
     /// Time added by each row of a bulk message
     #[arg(long, default_value = "0s", value_parser = parse_duration, help_heading = TIMING)]
     pub row_latency: Duration,
+    /// Time added by a page of 5,000 rows, and in proportion by a shorter one
+    #[arg(long, default_value = "0s", value_parser = parse_duration, help_heading = TIMING)]
+    pub page_latency: Duration,
+    /// The same for a page without $select, or with more than ten columns
+    #[arg(long, default_value = "0s", value_parser = parse_duration, help_heading = TIMING)]
+    pub wide_page_latency: Duration,
 
     /// Count written rows without keeping them, so that memory stays flat
     #[arg(long, help_heading = DATA)]
     pub discard_rows: bool,
+    /// Refuse a write to accounts or contacts with a column that their schema lacks
+    #[arg(long, help_heading = DATA)]
+    pub strict_columns: bool,
     /// An entity set whose bulk messages can partly succeed; may be repeated
     #[arg(long = "elastic-table", value_name = "SET", help_heading = DATA)]
     pub elastic_tables: Vec<String>,

@@ -3,7 +3,9 @@
 use std::cmp::Ordering;
 
 use serde_json::Value;
+use uuid::Uuid;
 
+use super::ids::IdRank;
 use super::path::literal;
 use super::tables::Fields;
 use crate::simulator::message::Error;
@@ -76,6 +78,31 @@ impl Filter {
             }
         }
     }
+
+    /// The first and last id that can pass, so that a page need not look at every row.
+    pub fn id_bounds(&self, id_column: &str) -> (IdRank, IdRank) {
+        let all = (IdRank::FIRST, IdRank::LAST);
+        match self {
+            Self::Any(filters) if filters.len() == 1 => filters[0].id_bounds(id_column),
+            Self::All(filters) => {
+                let each = filters.iter().map(|filter| filter.id_bounds(id_column));
+                each.fold(all, |one, other| (one.0.max(other.0), one.1.min(other.1)))
+            }
+            Self::Test(column, test, value) if column == id_column => {
+                let passes = |id: Uuid| test(&id.to_string().into(), value);
+                match (
+                    IdRank::of_value(value),
+                    passes(Uuid::nil()),
+                    passes(Uuid::max()),
+                ) {
+                    (Some(id), false, true) => (id, IdRank::LAST),
+                    (Some(id), true, false) => (IdRank::FIRST, id),
+                    _ => all,
+                }
+            }
+            _ => all,
+        }
+    }
 }
 
 /// Values of different types have no order.
@@ -83,7 +110,12 @@ pub fn compare(left: &Value, right: &Value) -> Option<Ordering> {
     match (left, right) {
         (Value::Null, Value::Null) => Some(Ordering::Equal),
         (Value::Bool(left), Value::Bool(right)) => Some(left.cmp(right)),
-        (Value::String(_), Value::String(_)) => Some(folded(left).cmp(&folded(right))),
+        (Value::String(_), Value::String(_)) => {
+            Some(match (IdRank::of_value(left), IdRank::of_value(right)) {
+                (None, None) => folded(left).cmp(&folded(right)),
+                (left, right) => left.cmp(&right),
+            })
+        }
         _ => left.as_f64()?.partial_cmp(&right.as_f64()?),
     }
 }

@@ -1,15 +1,19 @@
-//! The Web API's meaning: in-memory tables without a schema, where any entity set exists.
+//! The Web API's meaning: in-memory tables with hardly a schema, where any entity set exists.
 
 mod batch;
 mod bulk;
+mod changes;
+mod definitions;
 mod files;
 mod filter;
+mod ids;
 mod metadata;
 mod multipart;
 mod path;
 mod query;
 mod records;
 mod references;
+mod schema;
 mod tables;
 mod transaction;
 

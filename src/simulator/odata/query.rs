@@ -8,12 +8,15 @@ use uuid::Uuid;
 
 use super::filter::{Filter, compare};
 use super::path::id_column;
+use super::schema::lookup_property;
 use super::tables::{Fields, Row};
 use super::transaction::Transaction;
 use crate::simulator::message::{Error, Reply, Request};
 
-const MAX_PAGE: usize = 5000;
-const OPTIONS: [&str; 7] = [
+pub const MAX_PAGE: usize = 5000;
+/// A page of more columns than these costs as much as one of all.
+const NARROW_COLUMNS: usize = 10;
+const OPTIONS: [&str; 8] = [
     "$select",
     "$expand",
     "$filter",
@@ -21,6 +24,7 @@ const OPTIONS: [&str; 7] = [
     "$top",
     "$count",
     "$skiptoken",
+    "$deltatoken",
 ];
 
 /// `$select` and `$expand`.
@@ -85,10 +89,10 @@ struct Page {
 }
 
 impl Transaction<'_> {
-    pub(super) fn list(&self, set: &str, request: &Request) -> Result<Reply, Error> {
+    pub(super) fn list(&mut self, set: &str, request: &Request) -> Result<Reply, Error> {
         let shape = Shape::of(request)?;
         let filter = Filter::parse(request.parameter("$filter").as_deref())?;
-        let page_size = number("odata.maxpagesize", request.preference("odata.maxpagesize"))?;
+        let page_size = page_size(request)?;
         let top = number("$top", request.parameter("$top").as_deref())?;
         let size = page_size.or(top).unwrap_or(MAX_PAGE).min(MAX_PAGE);
         let start = self.resume(request)?;
@@ -102,16 +106,15 @@ impl Transaction<'_> {
         let mut rows: Vec<_> = match request.parameter("$orderby") {
             None => matching(start).take(size + 1).collect(),
             Some(order) => {
-                let mut rows: Vec<_> = matching(0).map(|(_, row)| row).collect();
-                rows.sort_by(|left, right| in_order(&order, left, right));
-                let ranked = (0..).zip(rows).skip_while(|(rank, _)| *rank < start);
+                let ranked = (0..).zip(self.sorted(set, &order, &filter));
+                let ranked = ranked.skip_while(|(rank, _)| *rank < start);
                 ranked.take(size + 1).collect()
             }
         };
         let next = rows
             .get(size)
             .filter(|_| page_size.is_some() || top.is_none());
-        let next_link = next.map(|(position, _)| self.next_link(set, request, *position));
+        let next_link = next.map(|(position, _)| self.next_link(set, request.query(), *position));
         rows.truncate(size);
 
         let counted = request
@@ -126,7 +129,38 @@ impl Transaction<'_> {
                 .collect(),
             next_link,
         };
+        self.take_page_time(&shape, page.value.len());
         Ok(Reply::odata(200, &page))
+    }
+
+    fn sorted<'a>(
+        &'a self,
+        set: &str,
+        order: &str,
+        filter: &'a Filter,
+    ) -> Box<dyn Iterator<Item = &'a Row> + 'a> {
+        let id = id_column(set);
+        let rows = self.tables.by_id(set, filter.id_bounds(&id));
+        let rows = rows.filter(|row| filter.passes(&row.fields));
+        match order.strip_prefix(&id) {
+            Some("" | " asc") => Box::new(rows),
+            Some(" desc") => Box::new(rows.rev()),
+            _ => {
+                let mut rows: Vec<_> = rows.collect();
+                rows.sort_by(|left, right| in_order(order, left, right));
+                Box::new(rows.into_iter())
+            }
+        }
+    }
+
+    pub(super) fn take_page_time(&mut self, shape: &Shape, rows: usize) {
+        let settings = self.session.settings;
+        let full_page = match &shape.select {
+            Some(columns) if columns.len() <= NARROW_COLUMNS => settings.page_latency,
+            _ => settings.page_latency.max(settings.wide_page_latency),
+        };
+        let time = (full_page / MAX_PAGE as u32).saturating_mul(rows as u32);
+        self.page_time = self.page_time.saturating_add(time);
     }
 
     pub(super) fn count(&self, set: &str) -> Reply {
@@ -147,10 +181,7 @@ impl Transaction<'_> {
         entity.insert("@odata.etag".to_owned(), row.etag().into());
         for (navigation, shape) in &shape.expand {
             let mut related = self.related(row, navigation, shape);
-            if row
-                .fields
-                .contains_key(&format!("_{}_value", navigation.to_lowercase()))
-            {
+            if row.fields.contains_key(&lookup_property(set, navigation)) {
                 entity.insert(navigation.clone(), json!(related.pop()));
             } else {
                 let link = format!("{}/{navigation}", self.session.link(set, row.id));
@@ -169,8 +200,8 @@ impl Transaction<'_> {
     }
 
     /// As in the real token, the inner cookie is percent-encoded twice.
-    fn next_link(&self, set: &str, request: &Request, position: u64) -> String {
-        let options = request.query().split('&');
+    pub(super) fn next_link(&self, set: &str, query: &str, position: u64) -> String {
+        let options = query.split('&');
         let kept = options.filter(|option| !option.is_empty() && !option.contains("skiptoken="));
         let kept: String = kept.flat_map(|option| [option, "&"]).collect();
         format!(
@@ -183,7 +214,7 @@ impl Transaction<'_> {
     }
 
     /// Where the page starts. A token that was decoded or encoded once too often is refused.
-    fn resume(&self, request: &Request) -> Result<u64, Error> {
+    pub(super) fn resume(&self, request: &Request) -> Result<u64, Error> {
         let Some(token) = request.parameter("$skiptoken") else {
             return Ok(0);
         };
@@ -198,6 +229,11 @@ impl Transaction<'_> {
         self.session.check_holder(holder)?;
         Ok(position)
     }
+}
+
+pub fn page_size(request: &Request) -> Result<Option<usize>, Error> {
+    let asked = number("odata.maxpagesize", request.preference("odata.maxpagesize"))?;
+    Ok(asked.map(|size| size.min(MAX_PAGE)))
 }
 
 fn number(name: &str, text: Option<&str>) -> Result<Option<usize>, Error> {

@@ -6,9 +6,12 @@ use uuid::Uuid;
 use super::FAILING_VALUE;
 use super::path::{Key, id_column, logical_name};
 use super::query::Shape;
+use super::schema;
 use super::tables::{Fields, FileForm, Row};
 use super::transaction::{Transaction, invalid_payload, json_body};
 use crate::simulator::message::{Error, Reply, Request};
+
+const CREATED_BY: &str = "_createdby_value";
 
 /// `If-Match` and `If-None-Match`.
 #[derive(Clone, Copy, Default)]
@@ -172,8 +175,11 @@ impl Transaction<'_> {
             return Err(duplicate());
         }
         let creator = self.session.acting_as.unwrap_or(self.session.user.id);
-        fields.insert("_createdby_value".to_owned(), creator.to_string().into());
-        self.save(set, Row::new(set, id), fields)
+        let mut row = Row::new(set, id);
+        fields.remove(CREATED_BY);
+        row.fields
+            .insert(CREATED_BY.to_owned(), creator.to_string().into());
+        self.save(set, row, fields)
     }
 
     pub(super) fn save(&mut self, set: &str, mut row: Row, fields: Fields) -> Result<Uuid, Error> {
@@ -183,8 +189,9 @@ impl Transaction<'_> {
                 let message = format!("A plug-in refused the value of '{name}'.");
                 return Err(Error::new(400, "0x80040265", message));
             }
+            schema::check(set, &name, &value, self.session.settings.strict_columns)?;
             if let Some(navigation) = name.strip_suffix("@odata.bind") {
-                self.bind(&mut row, navigation, &value)?;
+                self.bind(set, &mut row, navigation, &value)?;
             } else if !name.contains('@') && name != id_column {
                 row.fields.insert(name, value);
             }

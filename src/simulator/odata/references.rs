@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 use uuid::Uuid;
 
 use super::path::{Key, Segment};
+use super::schema::lookup_property;
 use super::tables::{Fields, Row};
 use super::transaction::{Transaction, invalid_payload, json_body};
 use crate::simulator::message::{Error, Reply, Request};
@@ -12,6 +13,7 @@ impl Transaction<'_> {
     /// Sets a lookup from one link or null, or adds an array of links to a collection.
     pub(super) fn bind(
         &mut self,
+        set: &str,
         row: &mut Row,
         navigation: &str,
         value: &Value,
@@ -27,8 +29,7 @@ impl Transaction<'_> {
         }
         let target = row.links.get(navigation).and_then(|links| links.first());
         let id = json!(target.map(|(_, id)| id));
-        row.fields
-            .insert(format!("_{}_value", navigation.to_lowercase()), id);
+        row.fields.insert(lookup_property(set, navigation), id);
         Ok(())
     }
 
@@ -44,12 +45,12 @@ impl Transaction<'_> {
         match (request.method.as_str(), other, request.parameter("$id")) {
             ("GET", ..) => return Ok(self.list_references(&row, navigation)),
             ("POST", ..) => self.associate(&mut row, navigation, &self.link_in_body(request)?)?,
-            ("PUT", ..) => self.bind(&mut row, navigation, &self.link_in_body(request)?)?,
+            ("PUT", ..) => self.bind(set, &mut row, navigation, &self.link_in_body(request)?)?,
             ("DELETE", Some(Key::Id(id)), _) => disassociate(&mut row, navigation, *id),
             ("DELETE", None, Some(link)) => {
                 disassociate(&mut row, navigation, self.target(&link)?.1)
             }
-            ("DELETE", None, None) => self.bind(&mut row, navigation, &Value::Null)?,
+            ("DELETE", None, None) => self.bind(set, &mut row, navigation, &Value::Null)?,
             _ => return Err(Error::bad_request("This use of $ref is not supported.")),
         }
         self.save(set, row, Fields::new())?;

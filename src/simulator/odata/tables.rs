@@ -6,6 +6,7 @@ use bytes::Bytes;
 use serde_json::{Map, Value};
 use uuid::Uuid;
 
+use super::ids::IdRank;
 use super::path::{Key, id_column};
 
 #[derive(Clone, Default)]
@@ -54,7 +55,7 @@ enum Undo {
 impl Tables {
     pub fn get(&self, set: &str, id: Uuid) -> Option<&Row> {
         let table = self.tables.get(set)?;
-        table.rows.get(table.positions.get(&id)?)
+        table.rows.get(table.positions.get(&IdRank::of(id))?)
     }
 
     /// Rows with their positions, oldest first.
@@ -66,6 +67,33 @@ impl Tables {
                 .range(from..)
                 .map(|(&position, row)| (position, row))
         })
+    }
+
+    /// The rows from the `first` id to the `last`, in the database's order.
+    pub(super) fn by_id(
+        &self,
+        set: &str,
+        (first, last): (IdRank, IdRank),
+    ) -> impl DoubleEndedIterator<Item = &Row> + use<'_> {
+        let table = self.tables.get(set).filter(|_| first <= last);
+        table.into_iter().flat_map(move |table| {
+            let positions = table.positions.range(first..=last);
+            positions.filter_map(|(_, position)| table.rows.get(position))
+        })
+    }
+
+    /// That of the latest write.
+    pub(super) fn version(&self) -> u64 {
+        self.clock
+    }
+
+    pub(super) fn deleted_after(
+        &self,
+        set: &str,
+        version: u64,
+    ) -> impl Iterator<Item = (u64, Uuid)> + use<'_> {
+        let deleted = self.tables.get(set).into_iter().flat_map(|it| &it.deleted);
+        deleted.filter_map(move |(&id, &at)| (at > version).then_some((at, id)))
     }
 
     pub fn sizes(&self) -> BTreeMap<String, u64> {
@@ -113,12 +141,12 @@ impl Tables {
     pub(super) fn put(&mut self, set: &str, mut row: Row) {
         self.clock += 1;
         row.version = self.clock;
-        let existing = self.table(set).positions.get(&row.id).copied();
+        let existing = self.table(set).positions.get(&IdRank::of(row.id)).copied();
         self.write(set, existing.unwrap_or(self.clock), Some(row));
     }
 
     pub(super) fn remove(&mut self, set: &str, id: Uuid) {
-        if let Some(&position) = self.table(set).positions.get(&id) {
+        if let Some(&position) = self.table(set).positions.get(&IdRank::of(id)) {
             self.write(set, position, None);
         }
     }
@@ -144,7 +172,22 @@ impl Tables {
 
     /// Returns how many writes now stand.
     pub(super) fn commit(&mut self) -> u64 {
-        self.journal.drain(..).len() as u64
+        let writes = self.journal.len() as u64;
+        for undo in self.journal.drain(..) {
+            let Undo::Restore(set, position, before) = undo else {
+                continue;
+            };
+            let table = self.tables.entry(set).or_default();
+            match (table.rows.get(&position), before) {
+                (Some(row), _) => drop(table.deleted.remove(&row.id)),
+                (None, Some(row)) => {
+                    self.clock += 1;
+                    table.deleted.insert(row.id, self.clock);
+                }
+                (None, None) => {}
+            }
+        }
+        writes
     }
 
     fn write(&mut self, set: &str, position: u64, row: Option<Row>) {
@@ -161,7 +204,9 @@ impl Tables {
 #[derive(Default)]
 struct Table {
     rows: BTreeMap<u64, Row>,
-    positions: HashMap<Uuid, u64>,
+    positions: BTreeMap<IdRank, u64>,
+    /// The version at which each row that is gone was deleted.
+    deleted: HashMap<Uuid, u64>,
     /// Keys with the positions of their rows, by the key's columns.
     indexes: HashMap<Vec<String>, BTreeSet<(String, u64)>>,
     discarded: u64,
@@ -171,13 +216,13 @@ impl Table {
     fn replace(&mut self, position: u64, row: Option<Row>) -> Option<Row> {
         let before = self.rows.remove(&position);
         if let Some(before) = &before {
-            self.positions.remove(&before.id);
+            self.positions.remove(&IdRank::of(before.id));
             for (columns, index) in &mut self.indexes {
                 index.remove(&(index_key_of(before, columns), position));
             }
         }
         if let Some(row) = row {
-            self.positions.insert(row.id, position);
+            self.positions.insert(IdRank::of(row.id), position);
             for (columns, index) in &mut self.indexes {
                 index.insert((index_key_of(&row, columns), position));
             }

@@ -1,6 +1,7 @@
 //! Routes one request to the part of the Web API that it is for.
 
 use std::collections::HashMap;
+use std::time::Duration;
 
 use serde_json::Value;
 use uuid::Uuid;
@@ -32,6 +33,7 @@ pub struct Work {
     pub writes: u64,
     pub parts: u32,
     pub bulk_rows: u32,
+    pub page_time: Duration,
 }
 
 impl<'a> Session<'a> {
@@ -104,6 +106,7 @@ pub(super) struct Transaction<'a> {
     /// The records that earlier parts of a change set wrote, by `$<Content-ID>`.
     pub(super) references: HashMap<String, String>,
     pub(super) bulk_rows: usize,
+    pub(super) page_time: Duration,
 }
 
 impl<'a> Transaction<'a> {
@@ -113,6 +116,7 @@ impl<'a> Transaction<'a> {
             tables,
             references: HashMap::new(),
             bulk_rows: 0,
+            page_time: Duration::ZERO,
         }
     }
 
@@ -131,6 +135,7 @@ impl<'a> Transaction<'a> {
             writes: self.tables.commit(),
             parts: small(parts),
             bulk_rows: small(self.bulk_rows),
+            page_time: self.page_time,
         }
     }
 
@@ -166,6 +171,7 @@ impl<'a> Transaction<'a> {
             }
             (_, [(set, _), ..]) if !path::is_entity_set(set) => Err(Error::unknown_segment(set)),
 
+            ("GET", [(set, None)]) if is_tracked(request) => self.changes(set, request),
             ("GET" | "HEAD", [(set, None)]) => self.list(set, request),
             ("GET", [(set, None), ("$count", None)]) => Ok(self.count(set)),
             ("POST", [(set, None)]) => self.post(set, request),
@@ -193,6 +199,11 @@ impl<'a> Transaction<'a> {
             )),
         }
     }
+}
+
+fn is_tracked(request: &Request) -> bool {
+    request.preference("odata.track-changes").is_some()
+        || request.parameter("$deltatoken").is_some()
 }
 
 /// A JSON object, which one client library sends encoded a second time, as a string.

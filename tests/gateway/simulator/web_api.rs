@@ -302,3 +302,77 @@ async fn a_file_goes_up_in_chunks_and_comes_down_by_range() {
     assert_eq!(header(&response, "content-range"), "bytes 2-5/6");
     assert_eq!(response.text().await.unwrap(), "cdef");
 }
+
+#[tokio::test]
+async fn declared_columns_refuse_a_value_of_another_type() {
+    let env = Environment::start(Settings::default()).await;
+    let create =
+        async |set, row: Value| send(env.call(Method::POST, set).json(&row)).await.status();
+    for (set, column, right, wrong) in [
+        ("accounts", "accountnumber", json!("007"), json!(7)),
+        ("accounts", "revenue", json!(1.5), json!("1,5")),
+        ("accounts", "numberofemployees", json!(2), json!(2.5)),
+        ("accounts", "donotemail", json!(true), json!("yes")),
+        ("accounts", "industrycode", json!(7), json!(999)),
+        (
+            "contacts",
+            "birthdate",
+            json!("2026-04-03"),
+            json!("2026-04-03T00:00:00Z"),
+        ),
+    ] {
+        assert_eq!(create(set, json!({ column: right })).await, 204, "{column}");
+        assert_eq!(create(set, json!({ column: wrong })).await, 400, "{column}");
+    }
+    assert_eq!(create("accounts", json!({ "nmae": "x" })).await, 204);
+    env.simulator.configure(|it| it.strict_columns = true);
+    assert_eq!(create("accounts", json!({ "nmae": "x" })).await, 400);
+    assert_eq!(create("accounts", json!({ "name": "x" })).await, 204);
+    assert_eq!(create("quotes", json!({ "nmae": "x" })).await, 204);
+}
+
+#[tokio::test]
+async fn ids_are_ordered_by_their_last_six_bytes_first() {
+    let env = Environment::start(Settings::default()).await;
+    let ids = [
+        "01000000-0000-0000-0000-000000000000",
+        "00000001-0000-0000-0000-000000000000",
+        "00000000-0000-0000-0001-000000000000",
+        "00000000-0000-0000-0000-000000000001",
+    ];
+    let rows = [3, 0, 2, 1].map(|index| json!({ "accountid": ids[index] }));
+    env.simulator.seed("accounts", rows);
+    let listed = async |query: &str| {
+        let page = body(env.get(&format!("accounts?{query}")).await).await;
+        let rows = page["value"].as_array().unwrap().iter();
+        rows.map(|row| row["accountid"].clone()).collect::<Vec<_>>()
+    };
+    assert_eq!(listed("$orderby=accountid").await, ids);
+    let between = format!("accountid gt {} and accountid le {}", ids[0], ids[2]);
+    let query = format!("$filter={between}&$orderby=accountid desc");
+    assert_eq!(listed(&query).await, [ids[2], ids[1]]);
+}
+
+#[tokio::test]
+async fn a_delta_link_gives_what_changed_and_what_was_deleted() {
+    let env = Environment::start(Settings::default()).await;
+    let ids = env.simulator.seed("accounts", vec![json!({}); 3]);
+    let get = async |link: &Value| {
+        let request = env.client.get(link.as_str().unwrap());
+        let request = request.header("prefer", "odata.track-changes,odata.maxpagesize=2");
+        body(send(request.bearer_auth(env.simulator.token("a"))).await).await
+    };
+    let first = get(&env.link("accounts?$select=name").into()).await;
+    let last = get(&first["@odata.nextLink"]).await;
+    assert_eq!(last["value"][0]["accountid"], json!(ids[2]));
+
+    let delete = |n: usize| part(1, &format!("DELETE accounts({})", ids[n]), json!({}));
+    let rolled_back = change_set(&[delete(2), create(FAILING_VALUE)]);
+    statuses(env.batch(&[create("new"), delete(0), rolled_back])).await;
+    let changes = get(&last["@odata.deltaLink"]).await;
+    assert_eq!(changes["value"][0]["name"], "new");
+    assert_eq!(changes["value"][1]["id"], json!(ids[0]));
+    assert_eq!(get(&changes["@odata.deltaLink"]).await["value"], json!([]));
+    let filtered = get(&env.link("accounts?$filter=name eq 'a'").into()).await;
+    assert!(filtered["error"].is_object());
+}
