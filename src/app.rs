@@ -71,10 +71,13 @@ impl Gateway {
         let jobs = Jobs::start(
             store.clone(),
             pools.clone(),
-            config.job_retention,
+            config.clone(),
             &mut registry,
             &background,
-        );
+        )
+        .await;
+        let serial = pools.clone();
+        background.spawn("serial slots", move || serial.clone().watch_serial_slots());
         let front = Arc::new(Front::new(
             config.clone(),
             &pools,
@@ -137,8 +140,10 @@ impl Gateway {
         }
         let config = Arc::new(config);
         self.pools.configure(&config.pools);
+        // Before the listener, so that a job of a new caller is not taken for one of a removed caller.
+        self.jobs.configure(config.clone());
         self.front.configure(config.clone(), &self.pools);
-        self.jobs.set_retention(config.job_retention);
+
         self.config.store(config);
         info!("configuration reloaded");
     }

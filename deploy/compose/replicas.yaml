@@ -17,7 +17,7 @@ services:
       APP1_SECRET: ${APP1_SECRET:?copy env.example to .env and fill it in}
       APP2_SECRET: ${APP2_SECRET:?copy env.example to .env and fill it in}
       CALLER_KEY: ${CALLER_KEY:?copy env.example to .env and fill it in}
-      STORE: postgres://dvgate:${POSTGRES_PASSWORD:?copy env.example to .env and fill it in}@postgres/dvgate
+      STORE: postgres://dvgate:${POSTGRES_PASSWORD:?copy env.example to .env and fill it in}@postgres/dvgate?sslmode=disable
     ports:
       - 127.0.0.1:8080-8081:8080
       - 127.0.0.1:9092-9093:9090

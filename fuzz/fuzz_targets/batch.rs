@@ -1,6 +1,6 @@
 #![no_main]
 
-use dvgate::dataverse::pack::BatchAnswer;
+use dvgate::dataverse::BatchAnswer;
 use dvgate::dataverse::{AnswerRewriter, Links, Privilege};
 use dvgate_fuzz::{MULTIPART, labelled, rewrite};
 

@@ -25,8 +25,7 @@ pub struct CallerConfig {
     pub name: Arc<str>,
     pub identity: Identity,
     pub priority: Priority,
-    /// `None` for all.
-    pub pools: Option<Vec<Arc<str>>>,
+    pub pools: Vec<Arc<str>>,
     /// Counts calls.
     pub rate: Option<Allowance>,
     /// Counts batch parts and split items too.
@@ -114,8 +113,7 @@ pub(super) fn read_all(
 
 impl CallerConfig {
     pub fn may_use(&self, pool: &str) -> bool {
-        let pools = self.pools.as_ref();
-        pools.is_none_or(|pools| pools.iter().any(|name| **name == *pool))
+        self.pools.iter().any(|name| **name == *pool)
     }
 
     fn read(table: &Table, pools: &[Arc<PoolConfig>]) -> Result<Self, Mistake> {
@@ -130,7 +128,15 @@ impl CallerConfig {
             priority: table
                 .read("priority", |field| field.choice(&priorities))?
                 .unwrap_or(Priority::Interactive),
-            pools: table.read("pools", |field| granted_pools(field, pools))?,
+            pools: match (table.read("pools", |field| granted_pools(field, pools))?, pools) {
+    (Some(granted), _) => granted,
+    (None, [only]) => vec![only.name.clone()],
+    // Else a key that is meant for one environment would write to all.
+    (None, _) => return Err(table.fault(format!(
+        "there are several pools, so a caller must name those that it may use; add `pools` with some of {:?}",
+        pools.iter().map(|pool| &pool.name).collect::<Vec<_>>()
+    ))),
+},
             rate: table.read("rate", Allowance::read)?,
             quota: table.read("quota", Allowance::read)?,
             read_only: table.flag("read_only")?,

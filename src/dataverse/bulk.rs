@@ -1,11 +1,15 @@
 //! The bulk messages, which write many rows of one table in one call.
 
+use std::collections::BTreeMap;
+
 use http::{HeaderMap, HeaderValue, StatusCode};
 use serde::Deserialize;
 use serde_json::Value;
+use serde_json::value::RawValue;
 
-use super::target;
+use super::fault::Fault;
 use super::text::{after, is_one_of, mentions};
+use super::{prefer, target};
 
 const NAMESPACE: &str = "Microsoft.Dynamics.CRM.";
 const ROW_DETAILS: &str = "BulkApiErrorDetails";
@@ -40,22 +44,11 @@ pub fn targets<'a>(items: impl IntoIterator<Item = &'a [u8]>) -> Vec<u8> {
     [b"{\"Targets\":[", items.join(&b',').as_slice(), b"]}"].concat()
 }
 
-/// Labels the body, and asks for the annotation without which a partial success on an elastic
-/// table looks just like a rollback.
-pub fn prepare(headers: &mut HeaderMap) {
-    const ALL_ANNOTATIONS: &str = "odata.include-annotations=\"*\"";
-    // Of a repeated preference only the first counts, so ours leads.
-    let theirs = headers.get_all("prefer").iter().map(HeaderValue::as_bytes);
-    let preferences: Vec<_> = [ALL_ANNOTATIONS.as_bytes()]
-        .into_iter()
-        .chain(theirs)
-        .collect();
-    let prefer = HeaderValue::from_bytes(&preferences.join(&b','));
-    headers.insert(
-        "prefer",
-        prefer.unwrap_or(HeaderValue::from_static(ALL_ANNOTATIONS)),
-    );
-    headers.insert("content-type", HeaderValue::from_static("application/json"));
+/// Asks for the annotation without which a partial success on an elastic table looks just like a
+/// rollback.
+pub fn ask_for_row_details(headers: &mut HeaderMap) {
+    let all_annotations = HeaderValue::from_static("odata.include-annotations=\"*\"");
+    prefer::impose(headers, &all_annotations);
 }
 
 /// The ids that `CreateMultiple` gave to `rows` items, in their order.
@@ -71,32 +64,14 @@ pub fn created_ids(body: &[u8], rows: usize) -> Option<Vec<String>> {
         .filter(|ids| ids.len() == rows)
 }
 
-/// What became of the rows of a bulk message that was answered with an error.
-#[derive(Debug, PartialEq, Eq)]
-pub enum Failure {
-    /// The error says nothing of single rows, as when a standard table rolls them all back.
-    Whole,
-    /// The status of each row in order, where `None` is a row that was written.
-    Partial(Vec<Option<StatusCode>>),
-    /// Some rows may have been written, but the details cannot be read.
-    Unknown,
-}
-
-impl Failure {
-    pub fn read(body: &[u8], rows: usize) -> Self {
-        if !blames_rows(body) {
-            return Self::Whole;
-        }
-        row_statuses(body, rows).map_or(Self::Unknown, Self::Partial)
-    }
-}
-
 /// Whether an error is about some of the rows, so that the others may have been written.
-pub(super) fn blames_rows(error: &[u8]) -> bool {
+pub fn blames_rows(error: &[u8]) -> bool {
     mentions(error, ROW_DETAILS)
 }
 
-fn row_statuses(body: &[u8], rows: usize) -> Option<Vec<Option<StatusCode>>> {
+/// The status of each row in order, where `None` is a row that was written; nothing at all if the
+/// error's details cannot be read.
+pub fn row_statuses(body: &[u8], rows: usize) -> Option<Vec<Option<StatusCode>>> {
     #[derive(Deserialize)]
     #[serde(rename_all = "PascalCase")]
     struct Row {
@@ -120,4 +95,72 @@ fn row_statuses(body: &[u8], rows: usize) -> Option<Vec<Option<StatusCode>>> {
     }
     // An error that blames no row does not show that they were all written.
     statuses.iter().any(Option::is_some).then_some(statuses)
+}
+
+/// Which rows a bulk message was rolled back for, as far as its error tells.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Blame {
+    /// The table does not exist, or may not be written.
+    EveryRow,
+    /// The table has no such column.
+    Column(String),
+    /// The cause may lie in any row's values.
+    SomeRow,
+}
+
+impl Blame {
+    pub fn of(status: StatusCode, fault: &Fault) -> Self {
+        /// A record that a row names does not exist, by its id or by its key, or is not the user's.
+        const ABOUT_A_RECORD: [u32; 3] = [0x8004_0217, 0x8006_0891, 0x8004_8306];
+        const FROM_A_PLUG_IN: u32 = 0x8004_0265;
+        let message = fault.message.to_ascii_lowercase();
+        let says = |phrases: &[&str]| phrases.iter().any(|phrase| message.contains(phrase));
+        let code = fault.code.unwrap_or_default();
+        match status.as_u16() {
+            _ if ABOUT_A_RECORD.contains(&code) || code == FROM_A_PLUG_IN => Self::SomeRow,
+            404 if !says(&["with id", "key values"]) => Self::EveryRow,
+            // These privileges are needed only by rows that set a lookup or an owner.
+            403 if says(&["privilege", "prv"]) && !says(&["prvappend", "prvassign", "prvread"]) => {
+                Self::EveryRow
+            }
+            400 if says(&[
+                "does not exist",
+                "undeclared",
+                "invalid property",
+                "unknown",
+                "doesn't contain",
+                "could not find",
+            ]) =>
+            {
+                let openings = [
+                    "property '",
+                    "property named '",
+                    "column '",
+                    "attribute '",
+                    "attribute with name = '",
+                ];
+                let start = openings
+                    .iter()
+                    .find_map(|words| Some(message.find(words)? + words.len()));
+                let name = start.and_then(|start| fault.message[start..].split_once('\''));
+                name.map_or(Self::SomeRow, |(name, _)| Self::Column(name.to_owned()))
+            }
+            _ => Self::SomeRow,
+        }
+    }
+
+    /// Whether the row is sure to be refused, in any company.
+    pub fn falls_on(&self, row: &[u8]) -> bool {
+        match self {
+            Self::EveryRow => true,
+            Self::Column(column) => {
+                let fields: BTreeMap<String, &RawValue> =
+                    serde_json::from_slice(row).unwrap_or_default();
+                fields
+                    .keys()
+                    .any(|name| name.split('@').next() == Some(column))
+            }
+            Self::SomeRow => false,
+        }
+    }
 }

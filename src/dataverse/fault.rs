@@ -4,6 +4,9 @@ use serde_json::Value;
 
 use super::text::BOM;
 
+const SQL_ERROR: u32 = 0x8004_4150;
+const SQL_TIMEOUT: u32 = 0x8004_4151;
+
 /// The code and message of an error, from an OData body or from the flat form that some 429s have.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Fault {
@@ -13,6 +16,31 @@ pub struct Fault {
 }
 
 impl Fault {
+    /// Whether the body is one of the service's own errors, and not the page of a proxy in between.
+    pub fn is_the_services(body: &[u8]) -> bool {
+        let json = body.strip_prefix(BOM).unwrap_or(body);
+        let document: Value = serde_json::from_slice(json).unwrap_or_default();
+        let (error, flat_code) = (&document["error"], &document["ErrorCode"]);
+        // Its codes are numbers or empty, where other products that write OData errors use words.
+        let is_word = |code: &str| code.starts_with(char::is_alphabetic);
+        (error.is_object() && !error["code"].as_str().is_some_and(is_word)) || !flat_code.is_null()
+    }
+
+    /// The database refused or timed out, so its transaction was rolled back.
+    pub fn is_from_database(&self) -> bool {
+        matches!(self.code, Some(SQL_ERROR | SQL_TIMEOUT))
+    }
+
+    pub fn is_deadlock(&self) -> bool {
+        // The last number counts, because the message can quote data.
+        let message = self.message.to_ascii_lowercase();
+        let after = message
+            .rsplit_once("sql number:")
+            .map(|(_, rest)| rest.trim_start());
+        let number = after.and_then(|rest| rest.split(|it: char| !it.is_ascii_digit()).next());
+        self.code == Some(SQL_ERROR) && number == Some("1205")
+    }
+
     /// A body that is not JSON, or was cut short, is taken as the message.
     pub fn read(body: &[u8]) -> Self {
         let json = body.strip_prefix(BOM).unwrap_or(body);

@@ -8,6 +8,8 @@ pub mod bulk;
 mod content;
 mod fault;
 mod links;
+mod operation;
+pub mod prefer;
 mod privilege;
 mod refusal;
 mod rewrite;
@@ -16,11 +18,14 @@ mod target;
 mod tests;
 mod text;
 
-pub use batch::{BatchError, BatchSummary, pack};
+pub use batch::{
+    BatchAnswer, BatchError, BatchSummary, PartAnswer, PartFinder, RefusedParts, Writes, pack,
+};
 pub use budget::{Remaining, retry_after};
 pub use fault::Fault;
 pub use links::Links;
+pub use operation::Operation;
 pub use privilege::{Privilege, Privileges, writes};
-pub use refusal::{Exclusion, Refusal};
+pub use refusal::{Exclusion, Refusal, throttle_among};
 pub use rewrite::{AnswerRewriter, RequestRewriter};
-pub use target::is_batch;
+pub use target::{is_batch, is_plain_batch};

@@ -1,11 +1,11 @@
 //! What a request asks for beyond reading data as the pool's user.
 
-use http::{HeaderMap, Method};
+use http::{HeaderMap, HeaderName, Method};
 
 use super::target;
 use super::text::{is_one_of, mentions};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, serde::Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Privilege {
     /// Acting as another user.
@@ -32,6 +32,10 @@ impl Privilege {
             return asks_for_callback(value).then_some(Self::Callback);
         }
         Self::named(name)
+    }
+
+    pub fn names_a_user(header: &HeaderName) -> bool {
+        Self::named(header.as_ref()) == Some(Self::Impersonation)
     }
 
     /// Punctuation is ignored, since servers differ on whether `_`, `-` and `.` are the same.
@@ -61,7 +65,8 @@ impl Privilege {
 }
 
 /// A set of privileges.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(from = "Vec<Privilege>", into = "Vec<Privilege>")]
 pub struct Privileges([bool; Privilege::ALL.len()]);
 
 impl Privileges {
@@ -81,6 +86,18 @@ impl Privileges {
         Privilege::ALL
             .into_iter()
             .filter(move |&privilege| self.contains(privilege))
+    }
+}
+
+impl From<Vec<Privilege>> for Privileges {
+    fn from(list: Vec<Privilege>) -> Self {
+        list.into_iter().collect()
+    }
+}
+
+impl From<Privileges> for Vec<Privilege> {
+    fn from(set: Privileges) -> Self {
+        set.iter().collect()
     }
 }
 

@@ -4,26 +4,22 @@ use std::time::{Duration, SystemTime};
 
 use http::{HeaderMap, StatusCode};
 
+use super::batch::{BatchAnswer, PartAnswer};
 use super::budget::{retry_after, stated_pause, thousandths};
-use super::{Fault, bulk, pack, target};
+use super::{Fault, target};
 use crate::schedule::{Cause, Throttle};
 
 const TOO_MANY_REQUESTS: u32 = 0x8007_2322;
 const TOO_MUCH_TIME: u32 = 0x8007_2321;
 const TOO_MANY_AT_ONCE: u32 = 0x8007_2326;
-const SQL_ERROR: u32 = 0x8004_4150;
-const SQL_DEADLOCK: u64 = 1205;
 
+/// What an answer says about the user. Whether the call ran is another question.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Refusal {
-    /// A 429; nothing ran.
+    /// A 429, to the call or to the part that stopped a `$batch`.
     Throttled(Throttle),
-    /// A `$batch` or a bulk message that met a 429 on its way; what ran before that stands.
-    PartlyExecuted(Throttle),
     /// The caller, or the user it impersonates, cannot use the environment at all.
     NotAUser(Exclusion),
-    /// The database rolled the call back to end a deadlock.
-    Deadlock,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
@@ -42,12 +38,7 @@ impl Refusal {
     /// As much of a body as is worth reading for [`Self::classify`].
     pub const BODY_LIMIT: usize = 1 << 20;
 
-    /// Whether an answer of this status can be a refusal, so that its body is worth reading.
-    pub fn is_possible(status: StatusCode) -> bool {
-        matches!(status.as_u16(), 401 | 403 | 429 | 500)
-    }
-
-    /// `None` for an answer that is the call's own result. `body` may be cut short.
+    /// `body` may be cut short.
     pub fn classify(
         target: &str,
         status: StatusCode,
@@ -55,36 +46,27 @@ impl Refusal {
         body: &[u8],
         now: SystemTime,
     ) -> Option<Self> {
-        if let Some(reply) = pack::BatchAnswer::read(headers, body) {
-            // Whatever else stopped a batch, its earlier parts ran, so it cannot be sent again.
-            return (status == StatusCode::TOO_MANY_REQUESTS)
-                .then(|| Self::PartlyExecuted(throttle_inside(&reply, headers, now)));
+        if !matches!(status.as_u16(), 401 | 403 | 429) {
+            return None;
+        }
+        let is_throttled = status == StatusCode::TOO_MANY_REQUESTS;
+        if let Some(answer) = BatchAnswer::read(headers, body) {
+            return is_throttled.then(|| Self::Throttled(throttle_inside(&answer, headers, now)));
         }
         let fault = Fault::read(body);
-        match (status.as_u16(), fault.code) {
-            (429, _) => {
-                let throttle = Throttle {
-                    cause: cause_of(target, &fault),
-                    retry_after: retry_after(headers, now),
-                };
-                Some(match bulk::blames_rows(body) {
-                    true => Self::PartlyExecuted(throttle),
-                    false => Self::Throttled(throttle),
-                })
-            }
-            (401 | 403, Some(code)) => Exclusion::of(code).map(Self::NotAUser),
-            (500, Some(SQL_ERROR)) => {
-                let number = figure_after(&fault.message.to_ascii_lowercase(), "sql number:");
-                (number == Some(SQL_DEADLOCK * 1000)).then_some(Self::Deadlock)
-            }
-            _ => None,
+        match is_throttled {
+            true => Some(Self::Throttled(Throttle {
+                cause: cause_of(target, &fault),
+                retry_after: retry_after(headers, now),
+            })),
+            false => Exclusion::of(fault.code?).map(Self::NotAUser),
         }
     }
 }
 
 /// The longest wait among refused parts that name a user's limit. A part does not say what it
 /// answers, so one that names none could be a search, which has limits of its own.
-pub(super) fn throttle_among(refused: &[pack::PartAnswer], now: SystemTime) -> Option<Throttle> {
+pub fn throttle_among(refused: &[PartAnswer], now: SystemTime) -> Option<Throttle> {
     let throttles = refused.iter().map(|part| Throttle {
         cause: cause_of("", &Fault::read(&part.body)),
         retry_after: retry_after(&part.headers, now),
@@ -94,7 +76,7 @@ pub(super) fn throttle_among(refused: &[pack::PartAnswer], now: SystemTime) -> O
         .max_by_key(|throttle| throttle.retry_after)
 }
 
-fn throttle_inside(reply: &pack::BatchAnswer, outer: &HeaderMap, now: SystemTime) -> Throttle {
+fn throttle_inside(reply: &BatchAnswer, outer: &HeaderMap, now: SystemTime) -> Throttle {
     let refused = reply
         .parts
         .iter()

@@ -1,16 +1,12 @@
 //! Chooses how a body is rewritten, and does it as a stream.
 
-use std::time::SystemTime;
-
 use http::header::CONTENT_TYPE;
 use http::{HeaderMap, Method};
 
 use super::batch::{self, BatchError, BatchLinks, BatchSummary, Side};
 use super::content::{content_type, is_encoded, is_json, is_upload};
 use super::links::JsonLinks;
-use super::refusal::throttle_among;
 use super::{Links, is_batch, target};
-use crate::schedule::Throttle;
 
 #[derive(Debug)]
 enum Format {
@@ -46,17 +42,6 @@ impl AnswerRewriter {
     /// Appends to `out` as much as can be decided so far.
     pub fn push(&mut self, chunk: &[u8], out: &mut Vec<u8>) {
         self.format.push(&self.links, chunk, out);
-    }
-
-    /// The user's limit that a part of a `$batch` has met so far, whatever the outer status.
-    /// `now` is called only if a part was refused.
-    pub fn throttle(&self, now: impl FnOnce() -> SystemTime) -> Option<Throttle> {
-        match &self.format {
-            Format::Batch(batch) if !batch.refused().is_empty() => {
-                throttle_among(batch.refused(), now())
-            }
-            _ => None,
-        }
     }
 
     pub fn finish(self, out: &mut Vec<u8>) {
@@ -117,7 +102,7 @@ impl RequestRewriter {
         self.format.push(&self.links, chunk, out);
         match &self.format {
             Format::Json(_) => Ok(()),
-            Format::Batch(batch) => batch.verdict().map(drop),
+            Format::Batch(batch) => batch.summary_so_far().map(drop),
         }
     }
 

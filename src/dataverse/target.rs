@@ -22,6 +22,16 @@ pub fn is_batch(target: impl AsRef<[u8]>) -> bool {
     })
 }
 
+/// Whether this is `$batch` and nothing else, so that its parts are all that it asks for.
+pub fn is_plain_batch(target: &str) -> bool {
+    let path = decoded_path(target.as_bytes());
+    let (root, name) = last_segments(&path);
+    let version =
+        after(root, "/api/data/v").filter(|it| it.first().is_some_and(u8::is_ascii_digit));
+    is_one_of(name, &["$batch"])
+        && version.is_some_and(|it| it.iter().all(|byte| b"0123456789.".contains(byte)))
+}
+
 /// Dataverse search, which has limits of its own.
 pub(super) fn is_search(target: &str) -> bool {
     let path = decoded_path(target.as_bytes());

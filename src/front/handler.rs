@@ -14,7 +14,7 @@ use super::auth::Endpoint;
 use super::call::address::Address;
 use super::call::limits::check_headers;
 use super::jobs_api::JobsRequest;
-use super::routes::Routes;
+use super::routes::{Routes, without_extra_slashes};
 use super::server::access_log::{AccessRecord, RequestCounts};
 use super::server::compression;
 use super::{auth, jobs_api};
@@ -63,34 +63,36 @@ impl Front {
 
     async fn route(
         &self,
-        routes: &Routes,
+        routes: &Arc<Routes>,
         request: Request<Incoming>,
         scheme: &Scheme,
         record: &mut AccessRecord<'_>,
     ) -> Result<Response, Problem> {
         check_headers(request.headers())?;
         let address = Address::of(&request, scheme, &routes.config)?;
-        let route = routes.route(request.uri().path());
+        let path = without_extra_slashes(request.uri().path());
+        let route = routes.route(path);
 
         // Under a pool's own prefix, such a path is the upstream's.
         if route.is_none_or(|route| route.config.prefix.is_empty())
-            && let Some(endpoint) = Endpoint::of(request.method(), request.uri().path())
+            && let Some(endpoint) = Endpoint::of(request.method(), path)
         {
             let response = endpoint.respond(&routes.authenticator, address.base(None), request);
             return Ok(Box::pin(response).await.map(Body::from));
         }
 
         let mut response = match routes.authenticate(request.headers()).await {
-            caller if jobs_api::is_own(request.uri().path()) => {
+            caller if jobs_api::is_own(path) => {
                 record.caller = caller.as_ref().ok().map(|it| it.config.name.clone());
-                let visit = JobsRequest {
-                    jobs: &self.jobs,
-                    routes,
-                    address: &address,
-                    caller: caller.map_err(Problem::from),
+                let asker = JobsRequest {
+                    jobs: self.jobs.clone(),
+                    routes: routes.clone(),
+                    requested: address.requested.clone(),
+                    caller: caller
+                        .map(|it| it.config.name.clone())
+                        .map_err(Problem::from),
                 };
-                let answered = Box::pin(visit.answer(request.into_parts().0)).await;
-                answered.unwrap_or_else(Problem::into_response)
+                Box::pin(asker.answer(request.into_parts().0)).await
             }
             Ok(caller) => {
                 record.caller = Some(caller.config.name.clone());

@@ -72,9 +72,15 @@ impl Route {
     /// What follows the prefix. The scheme and host of an absolute URL play no part.
     pub fn target(&self, uri: &Uri) -> Result<Target, BadTarget> {
         let whole = uri.path_and_query().ok_or(BadTarget::Malformed)?;
-        match whole.as_str().strip_prefix(&*self.config.prefix) {
-            Some(rest) if !self.config.prefix.is_empty() => Target::parse(rest, &self.config),
-            _ => Target::new(whole.clone(), &self.config),
+        match without_extra_slashes(whole.as_str()).strip_prefix(&*self.config.prefix) {
+            Some(rest) if !self.config.prefix.is_empty() => Target::parse(rest),
+            _ => Target::new(whole.clone()),
         }
     }
+}
+
+/// A base URL that ends in a slash gives paths that start with two.
+pub fn without_extra_slashes(path: &str) -> &str {
+    let slashes = path.len() - path.trim_start_matches('/').len();
+    &path[slashes.saturating_sub(1)..]
 }

@@ -36,7 +36,7 @@ pub struct Metrics {
     items: Family<ByState, Counter>,
     unfinished: Family<ByPool, Gauge>,
     oldest: Family<ByPool, Gauge<f64, AtomicU64>>,
-    pub running: Gauge,
+    running: Gauge,
     pub store_errors: Counter,
     store_up: Gauge,
 }
@@ -85,6 +85,10 @@ impl Metrics {
             kind: job.kind.as_str(),
         };
         self.accepted.get_or_create(&labels).inc();
+    }
+
+    pub fn set_running(&self, jobs: usize) {
+        self.running.set(jobs as i64);
     }
 
     pub fn finished(&self, pool: &str, state: JobState) {

@@ -6,10 +6,12 @@ use std::sync::Arc;
 use http::{HeaderMap, Method};
 use serde::{Deserialize, Serialize};
 
-use super::reply::{read_headers, write_headers};
-use crate::pool::{Call, Patience, Repeat};
+use super::stored::{read_headers, write_headers};
+use crate::dataverse::Operation;
+use crate::pool::{Call, Patience};
+use crate::protocol::Protocol;
 use crate::schedule::{Affinity, Priority};
-use crate::wire::{Payload, Target};
+use crate::wire::{Payload, Repeat, Target};
 
 /// How the items of a split travel. What is left open, the gateway chooses.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -19,7 +21,7 @@ pub struct Pace {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Request {
+pub struct JobRequest {
     #[serde(with = "method")]
     pub method: Method,
     /// In a split, a template.
@@ -30,18 +32,22 @@ pub struct Request {
     pub repeat: Repeat,
     pub public_base: Arc<str>,
     pub pace: Pace,
+    /// The body is a `$batch` that succeeds or fails as one.
+    #[serde(default)]
+    pub atomic: bool,
 }
 
-impl Request {
-    pub fn of(call: &Call, pace: Pace) -> Self {
+impl JobRequest {
+    pub fn of(call: &Call, public_base: Arc<str>, pace: Pace) -> Self {
         Self {
             method: call.method.clone(),
             target: call.target.as_str().to_owned(),
             headers: call.headers.clone(),
             affinity: call.affinity,
             repeat: call.repeat,
-            public_base: call.public_base.clone(),
+            public_base,
             pace,
+            atomic: call.operation == Operation::AtomicBatch,
         }
     }
 
@@ -61,9 +67,13 @@ impl Request {
         })
     }
 
-    pub fn call(&self, caller: &str, target: Target, body: Payload) -> Call {
+    pub fn call(&self, protocol: Protocol, caller: &str, target: Target, body: Payload) -> Call {
         Call {
             method: self.method.clone(),
+            operation: match self.atomic {
+                true => Operation::AtomicBatch,
+                false => protocol.operation(&self.method, target.as_str(), self.repeat),
+            },
             target,
             headers: self.headers.clone(),
             body,
@@ -72,7 +82,6 @@ impl Request {
             affinity: self.affinity,
             repeat: self.repeat,
             patience: Patience::Job,
-            public_base: self.public_base.clone(),
         }
     }
 }

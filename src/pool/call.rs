@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use http::{HeaderMap, Method};
 
+use crate::dataverse::Operation;
 use crate::schedule::{Affinity, Priority};
-use crate::wire::{Payload, Target};
+use crate::wire::{Payload, Repeat, Target};
 
 #[derive(Clone, Debug)]
 pub struct Call {
@@ -19,16 +20,8 @@ pub struct Call {
     /// Chooses the preferred credential. Without one, the call's own number does.
     pub affinity: Option<Affinity>,
     pub repeat: Repeat,
+    pub operation: Operation,
     pub patience: Patience,
-    /// Where links in the answer point: the gateway as the caller knows it, with the pool's prefix.
-    pub public_base: Arc<str>,
-}
-
-/// Whether a call that may have been executed can be sent again.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-pub enum Repeat {
-    Safe,
-    Never,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

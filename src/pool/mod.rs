@@ -11,11 +11,11 @@ mod share_keys;
 mod status;
 mod upstream;
 
-pub use self::call::{Call, Patience, Repeat, StreamedAnswer};
+pub use self::call::{Call, Patience, StreamedAnswer};
 pub(crate) use self::dispatcher::Waiter;
 pub use self::handle::Pool;
 pub use self::pools::Pools;
-pub use self::send::{Exchange, Failure, Silence, Step, Turn};
+pub use self::send::{Exchange, Failure, Silence, Step, Turn, map_answer};
 pub(crate) use self::share_keys::ShareKey;
 pub use self::status::{CredentialState, CredentialStatus, PoolStatus, Totals};
 

@@ -13,6 +13,7 @@ use super::credentials::refresher::start_refresher;
 use super::dispatcher::Dispatcher;
 use super::handle::{Setup, settings};
 use super::metrics::Metrics;
+use super::send::free_lapsed_slots;
 use super::share_keys::ShareKeys;
 use super::upstream::Upstream;
 use crate::config::PoolConfig;
@@ -51,7 +52,7 @@ impl Pools {
     pub fn mind_predecessor(&self) {
         for pool in self.all() {
             let setup = pool.setup.load();
-            if setup.upstream.is_dataverse() {
+            if setup.upstream.protocol.has_users() {
                 let ids = setup.credentials.keys();
                 pool.dispatcher
                     .update(|s, _| ids.for_each(|&id| s.scout(id)));
@@ -63,6 +64,12 @@ impl Pools {
         let current = self.current.load();
         let found = current.iter().find(|(known, _)| **known == *name);
         found.map(|(_, pool)| pool.clone())
+    }
+
+    /// Runs for as long as the gateway does.
+    pub async fn watch_serial_slots(self: Arc<Self>) {
+        let is_any_serial = || self.all().iter().any(|pool| pool.config().is_serial());
+        free_lapsed_slots(self.store.clone(), is_any_serial).await;
     }
 
     /// In the order of the file.

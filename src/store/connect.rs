@@ -18,6 +18,10 @@ use crate::config::StoreLocation;
 const MIGRATIONS: &[(&str, &str)] = &[
     ("jobs", include_str!("migrations/0001_jobs.sql")),
     ("replicas", include_str!("migrations/0002_replicas.sql")),
+    (
+        "grants and order",
+        include_str!("migrations/0003_grants_and_order.sql"),
+    ),
 ];
 
 const SQLITE_SESSION: &str = "

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::error::Result;
-use super::jobs::row::JobProgress;
+use super::jobs::row::{ItemState, JobProgress};
 use super::millis;
 use super::sql::{Db, ReplicaId, Tx};
 use super::topic::Topic;
@@ -49,11 +49,9 @@ pub(super) async fn remove(tx: &Tx, replica: ReplicaId) -> Result<()> {
     let mut jobs: Vec<JobProgress> = tx.sql(owned).bind(replica.0).all().await?;
     for job in &mut jobs {
         if let Some(state) = job.abandon() {
-            let sql = "UPDATE items SET state = ?
-                       WHERE job = ? AND state = 'sending' AND state <> 'succeeded'";
-            tx.sql(sql).bind(state.as_str()).bind(job.seq).run().await?;
+            job.move_items(tx, ItemState::Sending, state).await?;
         }
     }
     tx.signal(Topic::Work);
-    JobProgress::save(tx, &jobs).await
+    JobProgress::save(tx, &mut jobs).await
 }

@@ -164,6 +164,17 @@ impl Tx {
         self.replica
     }
 
+    /// Keeps other replicas from taking the same lock until this transaction ends.
+    pub(super) async fn lock(&self, key: i64) -> Result<()> {
+        if self.dialect == Dialect::Postgres {
+            self.sql("SELECT 1 FROM pg_advisory_xact_lock(?)")
+                .bind(key)
+                .run()
+                .await?;
+        }
+        Ok(())
+    }
+
     /// Wakes the subscribers of `topic`, on every replica, once the transaction has committed.
     pub fn signal(&self, topic: Topic) {
         let mut topics = self.topics.lock();

@@ -8,6 +8,7 @@ pub mod headers;
 pub mod names;
 mod payload;
 mod problem;
+mod repeat;
 mod target;
 
 pub use self::backoff::Backoff;
@@ -15,4 +16,5 @@ pub use self::client::{client_builder, http_client, read_answer, root_cause};
 pub use self::coalesce::Coalesced;
 pub use self::payload::{Payload, Spool};
 pub use self::problem::{Code, Problem};
+pub use self::repeat::Repeat;
 pub use self::target::{BadTarget, Target, has_dot_segment};

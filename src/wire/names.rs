@@ -21,6 +21,7 @@ pub static BATCH_SIZE: HeaderName = HeaderName::from_static("dvgate-batch-size")
 pub static CREDENTIAL: HeaderName = HeaderName::from_static("dvgate-credential");
 pub static ERROR: HeaderName = HeaderName::from_static("dvgate-error");
 pub static UPSTREAM_STATUS: HeaderName = HeaderName::from_static("dvgate-upstream-status");
+pub static BODY: HeaderName = HeaderName::from_static("dvgate-body");
 pub static JOB_STATE: HeaderName = HeaderName::from_static("dvgate-job-state");
 pub static RATE_REMAINING: HeaderName = HeaderName::from_static("dvgate-rate-remaining");
 pub static QUOTA_REMAINING: HeaderName = HeaderName::from_static("dvgate-quota-remaining");

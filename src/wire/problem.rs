@@ -3,9 +3,9 @@
 use std::fmt::Display;
 use std::time::Duration;
 
-use axum::Json;
 use axum::response::{IntoResponse, Response};
-use http::{HeaderValue, StatusCode, header};
+use bytes::Bytes;
+use http::{HeaderMap, HeaderValue, StatusCode, header};
 use serde_json::json;
 
 use super::names;
@@ -73,6 +73,7 @@ impl Code {
             code: self,
             message: message.to_string(),
             retry_after: None,
+            upstream_status: None,
         }
     }
 }
@@ -83,6 +84,8 @@ pub struct Problem {
     pub code: Code,
     pub message: String,
     pub retry_after: Option<Duration>,
+    /// The status of an answer that this error stands in for.
+    pub upstream_status: Option<StatusCode>,
 }
 
 impl Problem {
@@ -91,6 +94,34 @@ impl Problem {
             retry_after: Some(wait),
             ..self
         }
+    }
+
+    /// For a write that was sent, and of which nothing sure came back.
+    pub fn outcome_unknown(why: impl Display) -> Self {
+        Code::OutcomeUnknown.because(format_args!(
+            "{why}; the write may have been executed, so it was not sent again"
+        ))
+    }
+
+    /// The error as it goes on the wire.
+    pub fn render(&self) -> (StatusCode, HeaderMap, Bytes) {
+        let code = self.code.as_str();
+        let body = json!({ "error": { "code": code, "message": self.message } });
+        let mut headers = HeaderMap::new();
+        headers.insert(
+            header::CONTENT_TYPE,
+            HeaderValue::from_static("application/json"),
+        );
+        headers.insert(&names::ERROR, HeaderValue::from_static(code));
+        if let Some(wait) = self.retry_after {
+            // Rounded up: a caller who comes back early is only refused again.
+            let seconds = wait.as_secs_f64().ceil().max(1.0) as u64;
+            headers.insert(header::RETRY_AFTER, seconds.into());
+        }
+        if let Some(status) = self.upstream_status {
+            headers.insert(&names::UPSTREAM_STATUS, status.as_u16().into());
+        }
+        (self.code.status(), headers, body.to_string().into())
     }
 
     /// The cause is in the log. It can name the database's host and user, so callers do not get it.
@@ -104,16 +135,6 @@ impl Problem {
 
 impl IntoResponse for Problem {
     fn into_response(self) -> Response {
-        let code = self.code.as_str();
-        let body = Json(json!({ "error": { "code": code, "message": self.message } }));
-        let mut response = (self.code.status(), body).into_response();
-        let headers = response.headers_mut();
-        headers.insert(&names::ERROR, HeaderValue::from_static(code));
-        if let Some(wait) = self.retry_after {
-            // Rounded up: a caller who comes back early is only refused again.
-            let seconds = wait.as_secs_f64().ceil().max(1.0) as u64;
-            headers.insert(header::RETRY_AFTER, seconds.into());
-        }
-        response
+        self.render().into_response()
     }
 }

@@ -4,7 +4,6 @@ use http::uri::PathAndQuery;
 use percent_encoding::percent_decode_str;
 
 use super::problem::{Code, Problem};
-use crate::config::{PoolConfig, PoolKind};
 
 /// A path and query below a pool's URL, byte for byte as the caller spelled them.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -39,7 +38,7 @@ impl From<BadTarget> for Problem {
 
 impl Target {
     /// Checks a path and query, given without the pool's prefix.
-    pub fn parse(text: &str, pool: &PoolConfig) -> Result<Self, BadTarget> {
+    pub fn parse(text: &str) -> Result<Self, BadTarget> {
         let bare = text.is_empty() || text.starts_with('?');
         let rooted = [if bare { "/" } else { "" }, text].concat();
         if rooted.len() >= usize::from(u16::MAX) {
@@ -48,11 +47,11 @@ impl Target {
         let rooted = rooted.try_into().map_err(|_| BadTarget::Malformed)?;
         Ok(Self {
             bare,
-            ..Self::new(rooted, pool)?
+            ..Self::new(rooted)?
         })
     }
 
-    pub fn new(target: PathAndQuery, pool: &PoolConfig) -> Result<Self, BadTarget> {
+    pub fn new(target: PathAndQuery) -> Result<Self, BadTarget> {
         let path = target.path();
         if !path.starts_with('/') {
             return Err(BadTarget::Malformed);
@@ -60,12 +59,7 @@ impl Target {
         if climbs(path) {
             return Err(BadTarget::Climbs);
         }
-        let web_api = path
-            .get(..5)
-            .is_some_and(|s| s.eq_ignore_ascii_case("/api/"));
-        if pool.kind == PoolKind::Dataverse && !web_api {
-            return Err(BadTarget::NotWebApi);
-        }
+
         Ok(Self {
             rooted: target,
             bare: false,

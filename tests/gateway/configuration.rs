@@ -50,7 +50,7 @@ fn token_url(config: &Config) -> &str {
 
 #[test]
 fn defaults_depend_on_the_kind_of_pool() {
-    let legacy = "[[pool]]\nname = 'erp'\nkind = 'http'\nurl = 'http://erp/api/'\nprefix = '/erp/'";
+    let legacy = "pools = ['crm', 'erp']\n[[pool]]\nname = 'erp'\nkind = 'http'\nurl = 'http://erp/api/'\nprefix = '/erp/'";
     let config = parse(&(sample() + legacy)).unwrap();
     assert_eq!(
         config.store,
@@ -143,7 +143,7 @@ fn an_entra_caller_trusts_only_an_authority_of_its_tenant_or_of_dataverse() {
                      credential = [{ client_id = 'a', client_secret = 'b' }]";
     let authority = |tenant: &str, more: &str| {
         let caller = format!(
-            "[[caller]]\nname = 'app'\n\
+            "pools = []\n[[caller]]\nname = 'app'\npools = []\n\
              entra = {{ tenant_id = '{tenant}', client_id = 'c', audience = 'api://gw'{more} }}"
         );
         let text = sample().replace("#top", other_api).replace(".com", ".cn") + &caller;
@@ -382,4 +382,34 @@ fn certificates_are_checked_against_their_keys() {
     };
     assert!(sign_in(&certificate).contains("BEGIN PRIVATE KEY"));
     assert!(sign_in(&format!("{certificate}{key}")).contains("RSA"));
+}
+
+#[test]
+fn with_several_pools_a_caller_must_name_its_own() {
+    let second = "[[pool]]\nname = 'dev'\nkind = 'http'\nprefix = '/dev'\nurl = 'http://localhost'";
+    let error = parse(&sample().replace("#caller", second)).unwrap_err();
+    assert!(error.message.contains("add `pools`"), "{error}");
+    let config =
+        parse(&sample().replace("#caller", &format!("pools = ['dev']\n{second}"))).unwrap();
+    assert!(config.callers[0].may_use("dev") && !config.callers[0].may_use("crm"));
+}
+
+#[test]
+fn a_database_across_a_network_is_verified_unless_its_url_says_otherwise() {
+    for (place, added) in [
+        ("u:p@db.example/dvgate", "?sslmode=verify-full"),
+        ("localhost/dvgate?host=db.example", "&sslmode=verify-full"),
+        ("db.example/dvgate?sslmode=disable", ""),
+        ("localhost/dvgate", ""),
+        ("127.0.0.1:5433/dvgate", ""),
+        ("[::1]/dvgate", ""),
+        ("/dvgate?host=/run/postgresql", ""),
+    ] {
+        let config = parse(&sample().replace("#top", &format!("store = 'postgres://{place}'")));
+        let expected = Secret::new(&format!("postgres://{place}{added}"));
+        assert!(
+            config.unwrap().store == StoreLocation::Postgres(expected),
+            "{place}"
+        );
+    }
 }

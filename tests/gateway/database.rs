@@ -2,9 +2,12 @@
 //! is in `DVGATE_TEST_POSTGRES`.
 
 use dvgate::config::{Secret, StoreLocation};
-use sqlx::{AssertSqlSafe, Connection, Executor, PgConnection};
+use sqlx::sqlite::SqliteConnectOptions;
+use sqlx::{AssertSqlSafe, Connection, Executor, PgConnection, SqliteConnection};
 use tempfile::TempDir;
 use url::Url;
+
+const SERVER: &str = "DVGATE_TEST_POSTGRES";
 
 pub struct Database {
     pub location: StoreLocation,
@@ -15,7 +18,10 @@ pub struct Database {
 
 impl Database {
     pub async fn fresh() -> Self {
-        Self::postgres().await.unwrap_or_else(Self::file)
+        match std::env::var_os(SERVER) {
+            Some(_) => Self::postgres().await,
+            None => Self::file(),
+        }
     }
 
     pub fn file() -> Self {
@@ -28,26 +34,49 @@ impl Database {
         }
     }
 
-    /// Frees a killed replica's shares at once, which else takes ten seconds.
-    pub async fn end_leases(&self) {
-        if let StoreLocation::Postgres(_) = self.location {
-            let mut connection = PgConnection::connect(&self.setting).await.unwrap();
-            connection.execute("DELETE FROM leases").await.unwrap();
+    /// Runs SQL from outside the gateway.
+    pub async fn execute(&self, sql: &str) {
+        let sql = AssertSqlSafe(sql.to_owned());
+        match &self.location {
+            StoreLocation::Postgres(url) => drop(
+                PgConnection::connect(url.expose())
+                    .await
+                    .unwrap()
+                    .execute(sql)
+                    .await
+                    .unwrap(),
+            ),
+            StoreLocation::Sqlite(path) => {
+                let options = SqliteConnectOptions::new().filename(path);
+                SqliteConnection::connect_with(&options)
+                    .await
+                    .unwrap()
+                    .execute(sql)
+                    .await
+                    .unwrap();
+            }
         }
     }
 
-    pub async fn postgres() -> Option<Self> {
-        let server = std::env::var("DVGATE_TEST_POSTGRES").ok()?;
+    /// Frees a killed replica's shares at once, which else takes ten seconds.
+    pub async fn end_leases(&self) {
+        if let StoreLocation::Postgres(_) = self.location {
+            self.execute("DELETE FROM leases").await;
+        }
+    }
+
+    pub async fn postgres() -> Self {
+        let server = std::env::var(SERVER).expect("run by tests/postgres.sh");
         let name = format!("dvgate_test_{}", uuid::Uuid::new_v4().simple());
         let mut connection = PgConnection::connect(&server).await.unwrap();
         let create = AssertSqlSafe(format!("CREATE DATABASE {name}"));
         connection.execute(create).await.unwrap();
         let mut url = Url::parse(&server).unwrap();
         url.set_path(&name);
-        Some(Self {
+        Self {
             location: StoreLocation::Postgres(Secret::new(url.as_str())),
             setting: url.into(),
             _folder: None,
-        })
+        }
     }
 }

@@ -7,12 +7,12 @@ use axum::body::Body;
 use dvgate::simulator::Settings;
 use futures_util::{StreamExt, stream};
 use http::Method;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpListener;
 use tokio::sync::Notify;
 
-use crate::support::{KEY, Mock, Plan, Rig, code_of, header, reply};
+use crate::support::{KEY, Mock, Plan, Rig, code_of, header, logged, reply};
 
 async fn in_front_of(upstream: &Mock) -> Rig {
     let plan = Plan::users(1).url(&upstream.url);
@@ -268,4 +268,59 @@ async fn a_body_arrives_whole_after_an_early_answer_and_the_idle_connection_clos
         .unwrap();
     assert_eq!(upload.await.unwrap().unwrap().status(), 202);
     assert_eq!(socket.read_to_end(&mut Vec::new()).await.unwrap(), 20 << 20);
+}
+
+#[tokio::test]
+async fn a_base_url_may_end_in_a_slash() {
+    let rig = Rig::start(logged(), Plan::users(1).erp("{legacy}", "")).await;
+    for path in [
+        "//api/data/v9.2/accounts",
+        "//erp/orders",
+        "//_dvgate/jobs/",
+    ] {
+        assert_eq!(rig.get(path).send().await.unwrap().status(), 200, "{path}");
+    }
+    assert_eq!(
+        rig.simulator.requests()[0].target,
+        "/api/data/v9.2/accounts"
+    );
+}
+
+#[tokio::test]
+async fn a_request_that_cannot_be_parsed_is_told_why() {
+    let rig = Rig::start(logged(), Plan::users(1)).await;
+    for query in [r#"@p2=["a","b"]"#, "$filter=name eq 'a'"] {
+        let answer = rig
+            .raw(
+                &format!("GET /api/data/v9.2/accounts?{query}"),
+                "Host: gw\r\n\r\n",
+            )
+            .await;
+        assert!(answer.starts_with("HTTP/1.1 400 "), "{answer}");
+        assert!(
+            answer.contains("dvgate-error: bad_request") && answer.contains("%22"),
+            "{answer}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn behind_an_ingress_that_ends_tls_links_and_tickets_are_https() {
+    let rig = Rig::start(logged(), Plan::users(1)).await;
+    for (name, value, scheme) in [
+        ("X-Forwarded-Proto", "https, http", "https"),
+        ("Forwarded", "for=a;proto=https", "https"),
+        ("X-Forwarded-Proto", "ftp", "http"),
+    ] {
+        for is_ticket in ["false", "true"] {
+            let call = rig
+                .post("accounts", &json!({}))
+                .header(name, value)
+                .header("Dvgate-Async", is_ticket);
+            let answer = call.send().await.unwrap();
+            assert!(
+                header(&answer, "location").starts_with(&format!("{scheme}://{}/", rig.address))
+            );
+        }
+    }
 }

@@ -8,8 +8,9 @@ use dvgate::background::Background;
 use dvgate::config::StoreLocation;
 use dvgate::store::{
     Accepted, Claim, Counts, IdempotencyKey, Item, ItemState, Job, JobState, JobWriter, Kind,
-    NewJob, OnCrash, OnError, OpenError, Recording, SlotHolder, Step, Store, StoredAnswer,
+    NewJob, OnError, OpenError, Recording, SlotHolder, SlotNames, Step, Store, StoredAnswer,
 };
+use dvgate::wire::Repeat;
 use futures_util::TryStreamExt;
 use futures_util::future::join_all;
 
@@ -48,7 +49,9 @@ async fn new_job(store: &Opened, total: u32, body: &[u8]) -> NewJob {
         pool: "crm".into(),
         kind: Kind::Split,
         total,
-        on_crash: OnCrash::GiveUp,
+        repeat: Repeat::Never,
+        needs: "{}".into(),
+        records: Vec::new(),
         on_error: OnError::Continue,
         attended: false,
         key: None,
@@ -167,7 +170,11 @@ async fn cancel_and_retry_void_the_right_items() {
     assert_eq!(states(&store, &job, Some(Skipped)).await, [(3, Skipped)]);
     assert_eq!(states(&store, &job, Some(Failed)).await, [(1, Failed)]);
 
-    let retried = store.retry(job.id, false).await.unwrap().unwrap();
+    let retried = store
+        .retry(job.id, false, "{}".into())
+        .await
+        .unwrap()
+        .unwrap();
     let expected = Counts {
         total: 4,
         succeeded: 1,
@@ -187,16 +194,16 @@ async fn cancel_and_retry_void_the_right_items() {
 
 #[tokio::test]
 async fn a_successor_finds_writes_in_flight_unknown_and_reads_pending() {
-    for (on_crash, after) in [
-        (OnCrash::GiveUp, ItemState::Unknown),
-        (OnCrash::Repeat, ItemState::Pending),
+    for (repeat, after) in [
+        (Repeat::Never, ItemState::Unknown),
+        (Repeat::Safe, ItemState::Pending),
     ] {
         let database = Database::fresh().await;
         let store = open(&database).await;
         let job = accept(
             &store,
             NewJob {
-                on_crash,
+                repeat,
                 ..new_job(&store, 2, b"").await
             },
         )
@@ -252,7 +259,7 @@ async fn large_bodies_come_back_whole_and_expire_with_their_job() {
         "only the abandoned input is gone"
     );
     let item = store.items(&job, None, 0, 1).await.unwrap().remove(0);
-    for body in [claimed.input, item.answer.unwrap().body] {
+    for body in [claimed.content.input, item.answer.unwrap().body] {
         let pieces: Vec<Bytes> = store.stream(body).try_collect().await.unwrap();
         assert!(pieces.concat() == large);
     }
@@ -271,7 +278,7 @@ async fn a_slot_stays_taken_across_a_restart_until_its_holder_frees_it() {
     let store = open(&database).await;
     assert!(
         store
-            .take_slot("erp".into(), first, hour)
+            .take_slot(SlotNames::of("erp", "http://erp"), first, hour)
             .await
             .unwrap()
             .is_ok()
@@ -279,19 +286,22 @@ async fn a_slot_stays_taken_across_a_restart_until_its_holder_frees_it() {
     store.close().await;
 
     let store = open(&database).await;
-    store.free_slot("erp".into(), second);
+    store.free_slot(SlotNames::of("erp", "http://erp"), second);
     store.close().await;
 
     let store = open(&database).await;
-    let taken = store.take_slot("erp".into(), second, hour).await.unwrap();
+    let taken = store
+        .take_slot(SlotNames::of("erp", "http://erp"), second, hour)
+        .await
+        .unwrap();
     assert!(taken.unwrap_err() > hour / 2);
-    store.free_slot("erp".into(), first);
+    store.free_slot(SlotNames::of("erp", "http://erp"), first);
     store.close().await;
 
     let store = open(&database).await;
     assert!(
         store
-            .take_slot("erp".into(), second, hour)
+            .take_slot(SlotNames::of("erp", "http://erp"), second, hour)
             .await
             .unwrap()
             .is_ok()
@@ -299,10 +309,9 @@ async fn a_slot_stays_taken_across_a_restart_until_its_holder_frees_it() {
 }
 
 #[tokio::test]
+#[ignore = "needs PostgreSQL"]
 async fn replicas_that_start_together_migrate_once_and_run_a_serial_pool_in_turn() {
-    let Some(database) = Database::postgres().await else {
-        return;
-    };
+    let database = Database::postgres().await;
     let stores = join_all((0..3).map(|_| open(&database))).await;
     assert_eq!(stores[0].replicas().await.unwrap().len(), 3);
     for store in &stores {

@@ -6,6 +6,7 @@ use super::BatchError;
 use super::head::{Head, RequestLine, check_charset, field, without_line_end};
 use super::reader::Piece;
 use crate::dataverse::content::is_multipart;
+use crate::dataverse::operation::Operation;
 use crate::dataverse::privilege::{in_query, is_write, overrides_to_write};
 use crate::dataverse::text::{is_one_of, mentions};
 use crate::dataverse::{Privilege, Privileges, is_batch};
@@ -20,14 +21,24 @@ pub struct BatchSummary {
     pub writes: bool,
     /// Asked for by any request or MIME header inside the batch.
     pub privileges: Privileges,
+    /// The change sets, and the requests outside them: what succeeds or fails by itself.
+    units: u64,
+    in_change_set: bool,
+    has_actions: bool,
 }
 
 impl BatchSummary {
+    /// Whether a failure anywhere in it undoes all of it.
+    pub fn is_atomic(self) -> bool {
+        self.units == 1 && !self.has_actions
+    }
+
     pub(super) fn with(mut self, piece: &Piece) -> Result<Self, BatchError> {
         match *piece {
             Piece::Envelope(head) => self.add_envelope(head)?,
             Piece::Message(head) => self.add_request(head)?,
             Piece::Doubt(doubt) => return Err(doubt),
+            Piece::ChangeSetEnd => self.in_change_set = false,
             Piece::Frame(_) | Piece::Body(_) | Piece::End => {}
         }
         Ok(self)
@@ -36,7 +47,11 @@ impl BatchSummary {
     fn add_envelope(&mut self, head: Head) -> Result<(), BatchError> {
         self.add_headers(head)?;
         match head.get("content-type") {
-            Some(content_type) if is_multipart(content_type) => Ok(()),
+            Some(content_type) if is_multipart(content_type) => {
+                self.units += 1;
+                self.in_change_set = true;
+                Ok(())
+            }
             // As in `application/http, multipart/mixed`, which could open a change set unseen.
             Some(content_type) if mentions(content_type, "multipart") => {
                 Err(BatchError::AmbiguousType)
@@ -56,6 +71,8 @@ impl BatchSummary {
             return Err(BatchError::Nested);
         }
         self.parts += 1;
+        self.units += u64::from(!self.in_change_set);
+        self.has_actions |= Operation::of(request.method, request.target) != Operation::Record;
         self.writes |= is_write(request.method);
         self.privileges.extend(in_query(request.target));
         self.add_headers(headers)

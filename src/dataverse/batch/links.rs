@@ -3,9 +3,7 @@
 use std::ops::Range;
 
 use super::head::{Head, RequestLine, field, without_line_end};
-use super::pack::PartAnswer;
 use super::reader::{Piece, Reader};
-use super::refused::Refused;
 use super::{BatchError, BatchSummary};
 use crate::dataverse::Links;
 use crate::dataverse::content::{is_json, is_upload, marks_a_file};
@@ -32,8 +30,8 @@ impl BatchLinks {
     pub fn new(boundary: &[u8], side: Side) -> Self {
         let parts = Parts {
             side,
-            verdict: Ok(BatchSummary::default()),
-            refused: Refused::default(),
+            summary_so_far: Ok(BatchSummary::default()),
+
             json: None,
             held: None,
         };
@@ -49,28 +47,23 @@ impl BatchLinks {
     }
 
     /// What a request has asked for so far.
-    pub fn verdict(&self) -> Result<BatchSummary, BatchError> {
-        self.parts.verdict
-    }
-
-    /// Some of the parts of an answer so far that were 429s.
-    pub fn refused(&self) -> &[PartAnswer] {
-        &self.parts.refused.parts
+    pub fn summary_so_far(&self) -> Result<BatchSummary, BatchError> {
+        self.parts.summary_so_far
     }
 
     pub fn finish(mut self, links: &Links, out: &mut Vec<u8>) -> Result<BatchSummary, BatchError> {
         self.reader
             .finish(&mut |piece| self.parts.write(links, piece, out));
         self.parts.end(out);
-        self.parts.verdict
+        self.parts.summary_so_far
     }
 }
 
 #[derive(Debug)]
 struct Parts {
     side: Side,
-    verdict: Result<BatchSummary, BatchError>,
-    refused: Refused,
+    summary_so_far: Result<BatchSummary, BatchError>,
+
     /// Present while the current part's body is one that holds links.
     json: Option<JsonLinks>,
     held: Option<Held>,
@@ -78,9 +71,8 @@ struct Parts {
 
 impl Parts {
     fn write(&mut self, links: &Links, piece: Piece, out: &mut Vec<u8>) {
-        match self.side {
-            Side::Request => self.verdict = self.verdict.and_then(|summary| summary.with(&piece)),
-            Side::Answer => self.refused.watch(&piece),
+        if self.side == Side::Request {
+            self.summary_so_far = self.summary_so_far.and_then(|summary| summary.with(&piece));
         }
         match piece {
             Piece::Frame(bytes) => out.extend_from_slice(bytes),
@@ -96,7 +88,7 @@ impl Parts {
             Piece::Message(head) => self.begin(links, head, out),
             Piece::Body(bytes) => self.body(links, bytes, out),
             Piece::End => self.end(out),
-            Piece::Doubt(_) => {}
+            Piece::ChangeSetEnd | Piece::Doubt(_) => {}
         }
     }
 

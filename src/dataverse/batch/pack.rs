@@ -1,13 +1,9 @@
-//! Sends many calls as one `$batch`, and takes its reply apart.
+//! Sends many calls as one `$batch`.
 
-use http::header::{ACCEPT, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
-use http::{Method, StatusCode};
+use http::Method;
+use http::header::{ACCEPT, CONTENT_TYPE, HeaderMap, HeaderValue};
 use memchr::memmem::Finder;
 
-use super::BatchError;
-use super::head::{self, Head};
-use super::reader::{Piece, Reader};
-use crate::dataverse::content::{content_type, is_multipart};
 use crate::dataverse::text::{after, is_one_of};
 use crate::dataverse::{Privilege, is_batch};
 
@@ -34,7 +30,7 @@ const STALE: &[&str] = &[
 
 /// What the service does after a part fails.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum OnError {
+pub enum AfterFailure {
     /// The failed part is the last in the reply, and later ones do not run.
     Stop,
     Continue,
@@ -70,7 +66,7 @@ pub fn pack(
     method: &Method,
     headers: &HeaderMap,
     items: &[Item],
-    on_error: OnError,
+    after_failure: AfterFailure,
 ) -> Packed {
     let mut outer = HeaderMap::new();
     let mut inner = Vec::new();
@@ -91,7 +87,7 @@ pub fn pack(
     outer.insert(ACCEPT, HeaderValue::from_static("application/json"));
     outer.insert("odata-version", HeaderValue::from_static("4.0"));
     outer.insert("odata-maxversion", HeaderValue::from_static("4.0"));
-    if on_error == OnError::Continue {
+    if after_failure == AfterFailure::Continue {
         outer.insert(
             "prefer",
             HeaderValue::from_static("odata.continue-on-error"),
@@ -140,75 +136,5 @@ fn fresh_boundary(items: &[Item]) -> (String, HeaderValue) {
         {
             return (boundary, content_type);
         }
-    }
-}
-
-/// The answer to one request of a batch.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct PartAnswer {
-    pub status: StatusCode,
-    pub headers: HeaderMap,
-    pub body: Vec<u8>,
-}
-
-#[derive(Debug, Default, PartialEq, Eq)]
-pub struct BatchAnswer {
-    /// The parts that arrived whole, in order, up to the first that did not.
-    pub parts: Vec<PartAnswer>,
-    /// If not, nothing is known of the requests that have no part here: they may have run.
-    pub complete: bool,
-}
-
-impl BatchAnswer {
-    /// `None` if the answer is not multipart, and so is about the batch as a whole.
-    pub fn read(headers: &HeaderMap, body: &[u8]) -> Option<Self> {
-        let content_type = content_type(headers).filter(|found| is_multipart(found))?;
-        let Ok(boundary) = head::boundary(content_type) else {
-            return Some(Self::default());
-        };
-        // Once a part goes unread, later ones would be matched to the wrong requests.
-        let (mut parts, mut open, mut begun) = (Vec::new(), None, 0);
-        let mut collect = |piece: Piece| match piece {
-            Piece::Envelope(head) if !head.get("content-type").is_some_and(is_multipart) => {
-                begun += 1
-            }
-            Piece::Message(head) if begun == parts.len() + 1 => open = PartAnswer::from_head(head),
-            Piece::Body(bytes) => open
-                .iter_mut()
-                .for_each(|part| part.body.extend_from_slice(bytes)),
-            Piece::End => parts.extend(open.take().map(PartAnswer::without_last_line_end)),
-            Piece::Doubt(BatchError::TooLong | BatchError::Nested | BatchError::AmbiguousType) => {
-                begun += 1
-            }
-            _ => {}
-        };
-        let mut reader = Reader::new(boundary);
-        reader.push(body, &mut collect);
-        let closed = reader.finish(&mut collect);
-        Some(Self {
-            complete: closed && begun == parts.len(),
-            parts,
-        })
-    }
-}
-
-impl PartAnswer {
-    pub(super) fn from_head(head: Head) -> Option<Self> {
-        let headers = head.split_first().1.fields().filter_map(|(name, value)| {
-            HeaderName::from_bytes(name)
-                .ok()
-                .zip(HeaderValue::from_bytes(value).ok())
-        });
-        // A header map panics beyond some 24,000 names.
-        Some(Self {
-            status: head.status()?,
-            headers: headers.take(1000).collect(),
-            body: Vec::new(),
-        })
-    }
-
-    fn without_last_line_end(mut self) -> Self {
-        self.body.truncate(head::without_line_end(&self.body).len());
-        self
     }
 }

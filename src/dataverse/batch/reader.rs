@@ -28,6 +28,8 @@ pub(super) enum Piece<'a> {
     Body(&'a [u8]),
     /// A boundary has ended that message.
     End,
+    /// A boundary has ended a change set.
+    ChangeSetEnd,
     /// Another parser could read on differently from here.
     Doubt(BatchError),
 }
@@ -170,6 +172,9 @@ impl Reader {
             emit(Piece::Doubt(BatchError::TextAfterEnd));
         } else if !closes && level + 1 < self.boundaries.len() {
             emit(Piece::Doubt(BatchError::UnclosedChangeSet));
+        }
+        if self.boundaries.len() > 1 && (closes || level == 0) {
+            emit(Piece::ChangeSetEnd);
         }
         self.closed = closes && level == 0;
         self.boundaries.truncate(if closes { 1 } else { level + 1 });

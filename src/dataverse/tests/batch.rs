@@ -38,12 +38,8 @@ fn only_links_change_in_a_request_with_either_line_end() {
         let (sent, summary) = send(&batch(GATEWAY, "/crm").replace("\r\n", line_end)).unwrap();
         assert_eq!(sent, batch(SERVICE, "").replace("\r\n", line_end));
         assert_eq!(
-            summary,
-            BatchSummary {
-                parts: 5,
-                writes: true,
-                privileges: Privileges::default()
-            }
+            (summary.parts, summary.writes, summary.privileges),
+            (5, true, Privileges::default())
         );
     }
 }
@@ -103,12 +99,10 @@ fn a_part_names_the_services_host_and_loses_the_callers_key() {
 fn writes_and_privileges_are_seen_wherever_they_are() {
     let read = part("GET a HTTP/1.1\n\nCallerObjectId: only text in a body");
     let summary = |body: &str| send(&format!("preamble\r\n{read}{body}")).unwrap().1;
+    let plain = summary("--b--");
     assert_eq!(
-        summary("--b--"),
-        BatchSummary {
-            parts: 1,
-            ..BatchSummary::default()
-        }
+        (plain.parts, plain.writes, plain.privileges),
+        (1, false, Privileges::default())
     );
     for write in [
         "delete a HTTP/1.1",

@@ -2,8 +2,8 @@ use http::StatusCode;
 use serde_json::json;
 
 use super::*;
-use crate::dataverse::bulk::{Failure, Message};
-use crate::dataverse::pack::{BatchAnswer, Item, OnError};
+use crate::dataverse::bulk::Message;
+use crate::dataverse::pack::{AfterFailure, Item};
 
 #[test]
 fn packing_puts_each_header_where_it_takes_effect() {
@@ -22,7 +22,7 @@ fn packing_puts_each_header_where_it_takes_effect() {
         &Method::PATCH,
         &given,
         &items,
-        OnError::Continue,
+        AfterFailure::Continue,
     );
     assert_eq!(packed.headers["callerobjectid"], "1");
     assert_eq!(packed.headers["prefer"], "odata.continue-on-error");
@@ -44,7 +44,7 @@ fn packing_puts_each_header_where_it_takes_effect() {
         part(&each).repeat(2) + "--b--\r\n"
     );
     assert!(
-        !pack::pack(SERVICE, &Method::PATCH, &given, &items, OnError::Stop)
+        !pack::pack(SERVICE, &Method::PATCH, &given, &items, AfterFailure::Stop)
             .headers
             .contains_key("prefer")
     );
@@ -114,8 +114,11 @@ fn bulk_messages_are_recognised_built_and_answered() {
         ["a", "b"]
     );
     assert_eq!(bulk::created_ids(br#"{"Ids":["a"]}"#, 2), None);
-    let mut given = headers(&[("prefer", "return=minimal")]);
-    bulk::prepare(&mut given);
+    let mut given = headers(&[(
+        "prefer",
+        "return=minimal, odata.include-annotations=\"a,b\"",
+    )]);
+    bulk::ask_for_row_details(&mut given);
     assert_eq!(
         given["prefer"],
         "odata.include-annotations=\"*\",return=minimal"
@@ -126,10 +129,11 @@ fn bulk_messages_are_recognised_built_and_answered() {
 fn a_partial_success_is_never_taken_for_a_rollback() {
     let read = |details: serde_json::Value| {
         let body = json!({ "error": { "@Microsoft.PowerApps.CDS.ErrorDetails.Plugin.BulkApiErrorDetails": details } });
-        Failure::read(body.to_string().as_bytes(), 3)
+        assert!(bulk::blames_rows(body.to_string().as_bytes()));
+        bulk::row_statuses(body.to_string().as_bytes(), 3)
     };
     let rows = json!([{ "RequestIndex": 0, "StatusCode": 201 }, { "RequestIndex": 1, "Id": "", "StatusCode": 400 }]);
-    let partial = Failure::Partial(vec![None, Some(StatusCode::BAD_REQUEST), None]);
+    let partial = Some(vec![None, Some(StatusCode::BAD_REQUEST), None]);
     assert_eq!(read(rows.to_string().into()), partial);
     assert_eq!(read(rows), partial);
     for unreadable in [
@@ -137,10 +141,7 @@ fn a_partial_success_is_never_taken_for_a_rollback() {
         json!([]),
         json!([{ "RequestIndex": 3, "StatusCode": 400 }]),
     ] {
-        assert_eq!(read(unreadable), Failure::Unknown);
+        assert_eq!(read(unreadable), None);
     }
-    assert_eq!(
-        Failure::read(br#"{"error":{"code":"0x80040203"}}"#, 3),
-        Failure::Whole
-    );
+    assert!(!bulk::blames_rows(br#"{"error":{"code":"0x80040203"}}"#));
 }

@@ -111,7 +111,7 @@ fn search_has_limits_of_its_own() {
 }
 
 #[test]
-fn a_multipart_answer_is_never_one_that_may_be_replayed() {
+fn a_multipart_429_names_the_limit_of_its_refused_part() {
     let multipart = [("content-type", "multipart/mixed; boundary=b")];
     let batch = |last: String| part("HTTP/1.1 204 No Content\n") + &part(&last) + "--b--";
     let throttled = batch(format!(
@@ -124,11 +124,11 @@ fn a_multipart_answer_is_never_one_that_may_be_replayed() {
     };
     assert_eq!(
         classify(429, &multipart, &throttled),
-        Some(Refusal::PartlyExecuted(throttle))
+        Some(Refusal::Throttled(throttle))
     );
     assert!(matches!(
         classify(429, &[("content-type", "multipart/mixed")], ""),
-        Some(Refusal::PartlyExecuted(_))
+        Some(Refusal::Throttled(_))
     ));
     assert_eq!(classify(200, &multipart, &throttled), None);
     let deadlocked = batch(format!(
@@ -149,13 +149,12 @@ fn a_users_limit_is_noticed_in_a_reply_as_it_streams() {
     let noticed = |reply: String| {
         at_every_chunk_size(|size| {
             let multipart = headers(&[("content-type", "multipart/mixed; boundary=b")]);
-            let mut rewriter =
-                AnswerRewriter::new(to_caller(), "/api/data/v9.2/$batch", &multipart).unwrap();
+            let mut refused = RefusedParts::of(&multipart).unwrap();
             reply
                 .as_bytes()
                 .chunks(size)
-                .for_each(|chunk| rewriter.push(chunk, &mut Vec::new()));
-            rewriter.throttle(now)
+                .for_each(|chunk| refused.push(chunk));
+            throttle_among(refused.so_far(), now())
         })
     };
     let others = refused(90, "0x80071151") + &refused(90, "") + &part("HTTP/1.1 200 OK\n\n{}");
@@ -170,6 +169,7 @@ fn a_users_limit_is_noticed_in_a_reply_as_it_streams() {
 
 #[test]
 fn outsiders_and_deadlocks_are_told_from_ordinary_errors() {
+    let is_deadlock = |code, message| Fault::read(fault(code, message).as_bytes()).is_deadlock();
     assert_eq!(
         classify(403, &[], &fault("0x80072560", "")),
         Some(Refusal::NotAUser(Exclusion::NotAMember))
@@ -182,22 +182,13 @@ fn outsiders_and_deadlocks_are_told_from_ordinary_errors() {
         classify(403, &[], &fault("0x80040220", "missing prvReadAccount")),
         None
     );
-    assert_eq!(
-        classify(
-            500,
-            &[],
-            &fault("0x80044150", "Sql error. Sql Number: 1205.")
-        ),
-        Some(Refusal::Deadlock)
-    );
-    assert_eq!(
-        classify(500, &[], &fault("0x80044150", "Sql Number: 12050")),
-        None
-    );
-    assert_eq!(
-        classify(500, &[], &fault("0x80040265", "Sql Number: 1205")),
-        None
-    );
+    assert!(is_deadlock("0x80044150", "Sql error. Sql Number: 1205."));
+    assert!(!is_deadlock("0x80044150", "Sql Number: 12050"));
+    assert!(!is_deadlock(
+        "0x80044150",
+        "'Sql Number: 1205' is taken. Sql Number: 2627"
+    ));
+    assert!(!is_deadlock("0x80040265", "Sql Number: 1205"));
 }
 
 #[test]
@@ -245,20 +236,4 @@ fn remaining_budgets_are_read_with_their_grouping() {
         }
     );
     assert_eq!(read("many", "NaN"), Remaining::default());
-}
-
-#[test]
-fn a_429_for_some_rows_of_a_bulk_message_has_executed_the_others() {
-    for code in ["", "429", "0x80072322"] {
-        let body = serde_json::json!({ "error": {
-            "code": code,
-            "@Microsoft.PowerApps.CDS.ErrorDetails.Plugin.BulkApiErrorDetails":
-                r#"[{"RequestIndex":3,"StatusCode":429}]"#,
-        } });
-        let refusal = classify(429, &[], &body.to_string());
-        assert!(
-            matches!(refusal, Some(Refusal::PartlyExecuted(_))),
-            "{code}"
-        );
-    }
 }

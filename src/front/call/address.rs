@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use http::uri::Scheme;
-use http::{Request, header};
+use http::{HeaderMap, HeaderName, Request, header};
 
 use crate::config::{BaseUrl, CallerConfig, Config, PoolConfig};
 use crate::dataverse::Links;
@@ -14,7 +14,7 @@ const LONGEST_HOST: usize = 260;
 
 pub struct Address<'a> {
     /// The request's scheme and `Host`.
-    requested: Arc<str>,
+    pub requested: Arc<str>,
     configured: Option<&'a BaseUrl>,
 }
 
@@ -24,6 +24,12 @@ impl<'a> Address<'a> {
         scheme: &Scheme,
         config: &'a Config,
     ) -> Result<Self, Problem> {
+        // Behind an ingress that ends TLS. Only a step up is believed, which can leak nothing.
+        let scheme = if is_forwarded_https(request.headers()) {
+            &Scheme::HTTPS
+        } else {
+            scheme
+        };
         let stated = request
             .headers()
             .get(header::HOST)
@@ -34,10 +40,14 @@ impl<'a> Address<'a> {
             Some(_) => return Err(Code::BadRequest.because("`Host` is not a host name and a port")),
             None => format!("{scheme}://{}", config.listen),
         };
-        Ok(Self {
-            requested: requested.into(),
+        Ok(Self::new(requested.into(), config))
+    }
+
+    pub fn new(requested: Arc<str>, config: &'a Config) -> Self {
+        Self {
+            requested,
             configured: config.public_url.as_ref(),
-        })
+        }
     }
 
     /// What the links and tickets for this caller start with. It has no final slash.
@@ -69,4 +79,21 @@ fn is_plain(host: &str) -> bool {
         && host
             .bytes()
             .all(|byte| matches!(byte, b'0'..=b':' | b'a'..=b'z' | b'A'..=b'Z' | b'.' | b'-' | b'_' | b'[' | b']'))
+}
+
+/// In a list, the first entry is from the proxy that the caller reached.
+fn is_forwarded_https(headers: &HeaderMap) -> bool {
+    static X_FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
+    let first = |name: &HeaderName| headers.get(name)?.to_str().ok()?.split(',').next();
+    let is_one_of = |text: &str, words: &[&str]| {
+        words
+            .iter()
+            .any(|word| text.trim().eq_ignore_ascii_case(word))
+    };
+    first(&X_FORWARDED_PROTO).is_some_and(|scheme| is_one_of(scheme, &["https"]))
+        || first(&header::FORWARDED).is_some_and(|entry| {
+            entry
+                .split(';')
+                .any(|pair| is_one_of(pair, &["proto=https", "proto=\"https\""]))
+        })
 }

@@ -4,4 +4,4 @@ pub mod address;
 pub mod intake;
 pub mod limits;
 pub mod options;
-pub mod policy;
+pub mod prepare;

@@ -7,8 +7,7 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 use crate::config::PoolConfig;
 use crate::dataverse::pack::MOST_PARTS;
 use crate::front::call::options::{choice, flag};
-use crate::jobs::{Pace, Split};
-use crate::store::OnError;
+use crate::jobs::{OnError, Pace, Split};
 use crate::wire::{Code, Problem, names};
 
 pub struct JobOptions {

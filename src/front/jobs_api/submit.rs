@@ -1,77 +1,78 @@
 //! A call that is to be a job: its ticket, or the answer that its key stands for.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use axum::response::Response;
-use http::header::ACCEPT_ENCODING;
-use http::{HeaderValue, StatusCode};
+use http::{HeaderValue, header};
 
-use super::JobOptions;
+use super::options::JobOptions;
 use super::view::View;
+use crate::front::call::prepare::Granted;
 use crate::front::callers::caller::Caller;
-use crate::jobs::{Jobs, Submitted};
-use crate::pool::{Call, Pool};
-use crate::store::Job;
-use crate::wire::{Code, Problem, names};
-
-const FIRST_LOOK: Duration = Duration::from_millis(5);
-const LONGEST_LOOK: Duration = Duration::from_millis(250);
+use crate::front::routes::Route;
+use crate::jobs::{Job, Jobs, Needs, Proposal, Submitted};
+use crate::wire::{Code, Problem};
 
 pub struct Submission<'a> {
     pub jobs: &'a Jobs,
-    pub pool: &'a Arc<Pool>,
+    pub route: &'a Route,
     pub caller: &'a Caller,
+    /// The gateway's address as the caller knows it, and the same with the pool's prefix.
     pub base: &'a str,
+    pub public_base: Arc<str>,
     pub options: &'a JobOptions,
-    /// What the call counts against a quota, unless it is a split.
-    pub operations: u64,
 }
 
 impl Submission<'_> {
-    pub async fn answer(self, mut call: Call) -> Result<Response, Problem> {
+    pub async fn answer(self, mut granted: Granted) -> Result<Response, Problem> {
         // The answer is kept for readers who may not take this caller's codings.
-        call.headers.remove(ACCEPT_ENCODING);
+        granted.call.headers.remove(header::ACCEPT_ENCODING);
         loop {
-            let job = match self.submit(&call).await? {
-                Submitted::Answered(answer) => return Ok(answer),
+            let job = match self
+                .submit(&granted)
+                .await
+                .map_err(|it| self.about_key(it))?
+            {
+                Submitted::Answered { answer, .. } => return Ok(answer),
                 Submitted::New(job) | Submitted::Repeat(job) => job,
             };
             if self.options.ticket {
                 return Ok(self.view(&job).ticket());
             }
-            if let Some(job) = self.end_of(job).await? {
-                return self.view(&job).result().await;
+            if let Some(job) = self.jobs.end_of(job, self.route.config.max_wait).await? {
+                return self
+                    .view(&job)
+                    .result()
+                    .await
+                    .map_err(|it| self.about_key(it));
             }
         }
     }
 
     /// Only what may be executed stays charged to the caller's quota.
-    async fn submit(&self, call: &Call) -> Result<Submitted, Problem> {
+    async fn submit(&self, granted: &Granted) -> Result<Submitted, Problem> {
         let JobOptions { ticket, key, split } = self.options;
-        let key = key.as_ref().map(HeaderValue::as_bytes);
-        let prepared = self
-            .jobs
-            .prepare(self.pool, call, key, split.clone())
-            .await?;
+        let proposal = Proposal {
+            pool: &self.route.pool,
+            call: &granted.call,
+            needs: &Needs::new(&self.route.config, &self.caller.config, granted.demand),
+            public_base: &self.public_base,
+            key: key.as_ref().map(HeaderValue::as_bytes),
+            split: split.as_ref(),
+            is_ticket: *ticket,
+        };
+        let prepared = self.jobs.prepare(&proposal).await?;
         let cost = split
             .as_ref()
-            .map_or(self.operations, |_| prepared.items().into());
+            .map_or(granted.operations, |_| prepared.items().into());
         let charge = match self.caller.charge(cost) {
             Ok(charge) => charge,
             Err(refusal) => return self.jobs.earlier(&prepared).await?.ok_or(refusal),
         };
-        let submitted = match ticket {
-            true => self.jobs.submit(prepared).await,
-            false => {
-                self.jobs
-                    .attend(self.pool.clone(), call.clone(), prepared)
-                    .await
-            }
-        };
+        let submitted = self.jobs.submit(&proposal, prepared).await;
         let costs = match &submitted {
             Ok(Submitted::New(_)) => true,
-            Ok(Submitted::Answered(answer)) => !is_own_refusal(answer),
+            Ok(Submitted::Answered { was_sent, .. }) => *was_sent,
             Ok(Submitted::Repeat(_)) => false,
             Err(problem) => problem.code == Code::OutcomeUnknown,
         };
@@ -81,34 +82,22 @@ impl Submission<'_> {
         submitted
     }
 
-    /// Waits for a job that any replica may be running. Nothing if it was discarded, which freed its key.
-    async fn end_of(&self, mut job: Job) -> Result<Option<Job>, Problem> {
-        let mut pause = FIRST_LOOK;
-        while !job.is_finished() {
-            tokio::time::sleep(pause).await;
-            pause = LONGEST_LOOK.min(pause * 2);
-            match self.jobs.store().job(job.id).await {
-                Ok(Some(now)) => job = now,
-                Ok(None) => return Ok(None),
-                Err(error) => return Err(self.jobs.refused(error)),
-            }
+    /// Without the store, nobody knows what has become of a key.
+    fn about_key(&self, mut problem: Problem) -> Problem {
+        if problem.code == Code::StoreUnavailable && self.options.key.is_some() {
+            problem.message =
+                "the gateway's store is unavailable or full, so it cannot tell what has run under \
+                this Idempotency-Key; repeat the call under the same key"
+                    .into();
         }
-        Ok(Some(job))
+        problem
     }
 
     fn view<'v>(&'v self, job: &'v Job) -> View<'v> {
         View {
             jobs: self.jobs,
             job,
-            base: self.base,
+            base: self.base.to_owned(),
         }
     }
-}
-
-fn is_own_refusal(answer: &Response) -> bool {
-    answer.headers().contains_key(&names::ERROR)
-        && matches!(
-            answer.status(),
-            StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE
-        )
 }

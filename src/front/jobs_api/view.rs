@@ -4,15 +4,12 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use axum::Json;
 use axum::response::{IntoResponse, Response};
-use bytes::Bytes;
-use futures_util::TryStreamExt;
 use http::StatusCode;
 use http::header::{CACHE_CONTROL, LOCATION, RETRY_AFTER};
 use serde::Serialize;
 use serde_json::value::{RawValue, to_raw_value};
 
-use crate::jobs::{self, Jobs, Status};
-use crate::store::{Item, ItemState, Job, JobState, Kind};
+use crate::jobs::{Item, ItemState, Job, JobState, JobStatus, Jobs, Kind, read_headers};
 use crate::wire::names::JOBS_PATH;
 use crate::wire::{Code, Problem, names};
 
@@ -25,13 +22,13 @@ pub struct View<'a> {
     pub jobs: &'a Jobs,
     pub job: &'a Job,
     /// The gateway's address, as this caller knows it.
-    pub base: &'a str,
+    pub base: String,
 }
 
 #[derive(Serialize)]
 pub struct Document {
     #[serde(flatten)]
-    status: Status,
+    status: JobStatus,
     result_url: String,
     items_url: String,
 }
@@ -61,13 +58,13 @@ pub fn uncached(document: impl Serialize) -> Response {
 
 impl View<'_> {
     fn url(&self, below: &str) -> String {
-        let (base, id, secret) = (self.base, self.job.id, self.job.expose_secret());
+        let (base, id, secret) = (&self.base, self.job.id, self.job.expose_secret());
         format!("{base}{JOBS_PATH}/{id}/{below}?secret={secret}")
     }
 
     pub fn document(&self) -> Document {
         Document {
-            status: Status::of(self.job),
+            status: self.jobs.status(self.job),
             result_url: self.url("result"),
             items_url: self.url("items"),
         }
@@ -89,38 +86,38 @@ impl View<'_> {
             return Ok(self.ticket());
         }
         let state = self.job.state();
+        let unprocessable =
+            || (StatusCode::UNPROCESSABLE_ENTITY, uncached(self.document())).into_response();
         let answer = match (self.job.kind, state) {
             (Kind::Split, JobState::Succeeded) => uncached(self.document()),
             // Not a status that callers retry, which would repeat the items that succeeded.
-            (Kind::Split, _) | (_, JobState::Cancelled) => {
-                (StatusCode::UNPROCESSABLE_ENTITY, uncached(self.document())).into_response()
-            }
-            (Kind::Call, _) => match self.answer(0).await? {
-                Some(answer) => answer,
-                // A retry has overtaken this poll.
-                None => return Ok(self.ticket()),
+            (Kind::Split, _) | (_, JobState::Cancelled) => unprocessable(),
+            (Kind::Call, _) => match self.item(0).await? {
+                Item {
+                    state: ItemState::Skipped,
+                    ..
+                } => unprocessable(),
+                item => match self.jobs.answer(item) {
+                    Some(answer) => answer,
+                    // A retry has overtaken this poll.
+                    None => return Ok(self.ticket()),
+                },
             },
         };
         Ok(([(&names::JOB_STATE, state.as_str())], answer).into_response())
     }
 
-    /// The upstream's own answer to an item, if that has ended with one.
-    pub async fn answer(&self, index: u32) -> Result<Option<Response>, Problem> {
-        let Some(item) = self.read_items(None, index, 1).await?.pop() else {
-            return Err(Code::NotFound.because("the job has no such item"));
-        };
-        Ok(match (item.answer, item.state) {
-            (Some(answer), _) => Some(jobs::replay(self.jobs.store(), answer)),
-            (None, ItemState::Pending | ItemState::Skipped) => None,
-            (None, _) => Some(jobs::unknown(
-                "the gateway stopped before it had kept the answer",
-            )),
-        })
+    pub async fn item(&self, index: u32) -> Result<Item, Problem> {
+        let mut items = self.jobs.items(self.job, None, index, 1).await?;
+        items
+            .pop()
+            .ok_or_else(|| Code::NotFound.because("the job has no such item"))
     }
 
     pub async fn items(&self, only: Option<ItemState>, from: u32) -> Result<Response, Problem> {
         let mut items = self
-            .read_items(only, from, ITEMS_A_PAGE + 1)
+            .jobs
+            .items(self.job, only, from, ITEMS_A_PAGE + 1)
             .await?
             .into_iter();
         let (mut value, mut bytes) = (Vec::new(), 0);
@@ -144,16 +141,6 @@ impl View<'_> {
         Ok(uncached(Page { value, next }))
     }
 
-    async fn read_items(
-        &self,
-        only: Option<ItemState>,
-        from: u32,
-        limit: u32,
-    ) -> Result<Vec<Item>, Problem> {
-        let items = self.jobs.store().items(self.job, only, from, limit).await;
-        items.map_err(|error| self.jobs.refused(error))
-    }
-
     async fn list(&self, item: Item) -> Result<Listed, Problem> {
         let mut listed = Listed {
             index: item.index,
@@ -166,7 +153,7 @@ impl View<'_> {
         let Some(answer) = item.answer else {
             return Ok(listed);
         };
-        let headers = jobs::read_headers(&answer.headers);
+        let headers = read_headers(&answer.headers);
         for name in headers.keys() {
             let values = headers.get_all(name).iter();
             let values: Vec<_> = values
@@ -178,9 +165,7 @@ impl View<'_> {
         }
         let size = answer.body.size();
         if (1..=LISTED_BYTES).contains(&size) {
-            let pieces: Result<Vec<Bytes>, _> =
-                self.jobs.store().stream(answer.body).try_collect().await;
-            listed.body = as_json(&pieces.map_err(|error| self.jobs.refused(error))?.concat());
+            listed.body = as_json(&self.jobs.body(answer).await?);
         }
         if size > 0 && listed.body.is_none() {
             listed.body_url = Some(self.url(&format!("items/{}", item.index)));

@@ -19,6 +19,7 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use super::malformed::Explained;
 use super::socket::{Progress, Socket};
 use crate::front::call::limits::{MAX_HEADERS, MAX_URL};
 use crate::front::handler::Front;
@@ -124,10 +125,10 @@ impl Connection {
                 Ok::<_, Infallible>(response)
             }
         });
-        let mut connection = pin!(
-            self.http
-                .serve_connection(Coalesced(TokioIo::new(stream)), service)
-        );
+        let mut connection = pin!(self.http.serve_connection(
+            Coalesced(Explained::new(TokioIo::new(stream), self.progress.clone())),
+            service
+        ));
         let ended = match self.drain.run_until_cancelled(connection.as_mut()).await {
             Some(ended) => ended,
             None => {

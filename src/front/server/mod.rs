@@ -3,4 +3,5 @@
 pub mod access_log;
 pub mod compression;
 pub mod listener;
+mod malformed;
 mod socket;

@@ -32,6 +32,10 @@ impl Progress {
     const SERVING: u8 = 1;
     const IDLE: u8 = 2;
 
+    pub fn is_in_head(&self) -> bool {
+        self.0.load(Relaxed) == Self::IN_HEAD
+    }
+
     pub fn head_complete(&self) {
         self.0.store(Self::SERVING, Relaxed);
     }

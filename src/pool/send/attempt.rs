@@ -1,10 +1,10 @@
 //! Sends a call once, and tells the scheduler and the credential what came of it.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
+use http::Uri;
 use http::response::Parts;
-use http::{StatusCode, Uri, header};
 use tokio::time::timeout_at;
 use tracing::{debug, warn};
 
@@ -13,14 +13,14 @@ use super::failure::Silence;
 use super::relay::relay;
 use super::replay::AttemptResult;
 use super::reservation::Reservation;
-use crate::dataverse::{Refusal, is_batch, retry_after};
-use crate::pool::call::{Call, Repeat, StreamedAnswer};
+use crate::dataverse::{Operation, Refusal};
+use crate::pool::call::{Call, StreamedAnswer};
 use crate::pool::credentials::credential::HeldToken;
 use crate::pool::handle::Pool;
 use crate::pool::upstream::{PooledConnection, SendError};
-use crate::schedule::{Cause, Throttle};
+use crate::protocol::{Evidence, NotRun, Source, Verdict};
 use crate::wire::headers::trace_id;
-use crate::wire::names;
+use crate::wire::{Repeat, names};
 
 pub struct Attempt {
     pub pool: Arc<Pool>,
@@ -90,8 +90,8 @@ impl Attempt {
                 return Err(AttemptResult::NeverSent);
             }
         };
-        let mut download = Download::open(upstream, &self.call, &mut head, body);
-        download.read_ahead(&head).await.map_err(|_| LOST)?;
+        let mut download = Download::open(upstream.protocol, &self.call, &mut head, body);
+        download.read_ahead().await.map_err(|_| LOST)?;
         Ok((head, download))
     }
 
@@ -110,31 +110,41 @@ impl Attempt {
     }
 
     async fn judge(&mut self, head: &Parts, body: &[u8]) -> AttemptResult {
-        let refusal = self.refusal(head, body);
+        let (protocol, status) = (self.reservation.upstream.protocol, head.status);
+        let evidence = Evidence {
+            source: Source::Answer,
+            status,
+            headers: &head.headers,
+            body,
+        };
+        let refusal = protocol.refusal(self.call.target.as_str(), evidence);
         let throttle = match refusal {
-            Some(Refusal::Throttled(throttle) | Refusal::PartlyExecuted(throttle)) => {
-                Some(throttle)
-            }
+            Some(Refusal::Throttled(throttle)) => Some(throttle),
             _ => None,
         };
         self.reservation.answered(&head.headers, throttle);
 
-        // A multipart answer's status is that of one part: the parts before it have run.
-        let is_multipart = || {
-            let media = head.headers.get(header::CONTENT_TYPE);
-            media.is_some_and(|media| media.as_bytes().starts_with(b"multipart/"))
-        };
-        match (refusal, head.status.as_u16()) {
-            (Some(Refusal::Throttled(throttle)), _) if throttle.cause.is_about_user() => {
-                AttemptResult::Throttled
+        let is_benched = throttle.is_some_and(|it| it.cause.is_about_user());
+        let is_safe = self.call.repeat == Repeat::Safe;
+        // Workflow engines would send the call again if these were relayed.
+        let invites_resend = matches!(status.as_u16(), 429 | 502..=504);
+        match protocol.verdict(self.call.operation, evidence) {
+            Verdict::DidNotRun(_) if matches!(refusal, Some(Refusal::NotAUser(_))) => {
+                self.examine(AttemptResult::Answered).await
             }
-            (Some(Refusal::PartlyExecuted(_)), _) => AttemptResult::PartlyExecuted,
-            (Some(Refusal::Deadlock), _) if !is_batch(self.call.target.as_str()) => {
-                AttemptResult::Deadlock
+            Verdict::DidNotRun(NotRun::Unauthorized) => self.unauthorized().await,
+            Verdict::DidNotRun(NotRun::Throttled) if is_benched => AttemptResult::Throttled,
+            Verdict::DidNotRun(NotRun::Deadlock) => AttemptResult::Deadlock,
+            Verdict::PartlyRan if invites_resend => {
+                let is_worth_another_try =
+                    is_safe && throttle.is_none() && self.call.operation != Operation::Packed;
+                match is_worth_another_try {
+                    true => AttemptResult::Silent(Silence::Status(status)),
+                    false => AttemptResult::PartlyExecuted,
+                }
             }
-            (Some(Refusal::NotAUser(_)), _) => self.examine(AttemptResult::Answered).await,
-            (_, 401) if !is_multipart() => self.unauthorized().await,
-            (_, 502..=504) => AttemptResult::Silent(Silence::Status(head.status)),
+            Verdict::Unknown(_) if is_safe && is_benched => AttemptResult::Throttled,
+            Verdict::Unknown(_) if invites_resend => AttemptResult::Silent(Silence::Status(status)),
             _ => {
                 self.token.iter().for_each(|token| token.worked());
                 AttemptResult::Answered
@@ -142,28 +152,11 @@ impl Attempt {
         }
     }
 
-    fn refusal(&self, head: &Parts, body: &[u8]) -> Option<Refusal> {
-        if !Refusal::is_possible(head.status) {
-            return None;
-        }
-        let now = SystemTime::now();
-        if self.reservation.upstream.is_dataverse() {
-            let target = self.call.target.as_str();
-            return Refusal::classify(target, head.status, &head.headers, body, now);
-        }
-        (head.status == StatusCode::TOO_MANY_REQUESTS).then(|| {
-            Refusal::Throttled(Throttle {
-                cause: Cause::User,
-                retry_after: retry_after(&head.headers, now),
-            })
-        })
-    }
-
     async fn unauthorized(&self) -> AttemptResult {
         let Some(token) = &self.token else {
             return AttemptResult::Answered;
         };
-        let can_examine = self.reservation.upstream.is_dataverse();
+        let can_examine = self.reservation.upstream.protocol.has_users();
         if can_examine && (self.was_unauthorized || !token.is_worth_replacing()) {
             return self.examine(AttemptResult::Unauthorized).await;
         }

@@ -13,14 +13,15 @@ use super::failure::Failure;
 use super::replay::{Action, AttemptResult, Circumstances, Tries};
 use super::reservation::Reservation;
 use super::serial::Slot;
+use crate::config::PoolConfig;
 use crate::dataverse::retry_after;
-use crate::pool::call::{Call, Patience, Repeat, StreamedAnswer};
+use crate::pool::call::{Call, Patience, StreamedAnswer};
 use crate::pool::credentials::credential::{Access, HeldToken};
 use crate::pool::handle::Pool;
 use crate::pool::metrics::ReplayReason;
 use crate::pool::upstream::{PooledConnection, Upstream};
 use crate::schedule::{Affinity, Denial, DenialReason, Place, Request};
-use crate::wire::{Code, Problem, root_cause};
+use crate::wire::{Code, Problem, Repeat, root_cause};
 
 const SERVER_TIMING: HeaderName = HeaderName::from_static("server-timing");
 /// What a caller is told to wait when the upstream has named no time.
@@ -42,6 +43,13 @@ pub struct Exchange {
 
 /// A slot, a token and an open connection. Dropping it gives them back unused.
 pub struct Turn(Box<Attempt>, PooledConnection);
+
+impl Turn {
+    /// The settings under which the call would be sent, which a reload may have changed since it began to wait.
+    pub fn config(&self) -> &PoolConfig {
+        &self.0.reservation.upstream.config
+    }
+}
 
 pub enum Step {
     Done(Result<StreamedAnswer, Failure>),

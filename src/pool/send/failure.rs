@@ -6,7 +6,7 @@ use axum::response::{IntoResponse, Response};
 use http::{HeaderValue, StatusCode};
 
 use crate::pool::call::StreamedAnswer;
-use crate::wire::{Code, Problem, names};
+use crate::wire::{Code, Problem, Repeat, names};
 
 #[derive(Debug)]
 pub enum Failure {
@@ -16,7 +16,7 @@ pub enum Failure {
     Unanswered(Silence),
     /// A write got no answer that tells whether it ran.
     OutcomeUnknown(Silence),
-    /// A `$batch` was throttled midway. The answer lists the parts that ran.
+    /// A `$batch` or a bulk message met a 429 or an outage midway. The answer lists what ran.
     PartlyExecuted(Box<StreamedAnswer>),
 }
 
@@ -31,36 +31,48 @@ pub enum Silence {
     Status(StatusCode),
 }
 
+impl Silence {
+    /// The error for a call that got this in place of an answer, and is not sent again.
+    pub fn problem(self, repeat: Repeat) -> Problem {
+        match (repeat, self) {
+            (Repeat::Safe, Self::TimedOut(_)) => Code::UpstreamTimedOut.because(self),
+            (Repeat::Safe, _) => Code::UpstreamFailed.because(self),
+            (Repeat::Never, Self::Status(status)) => Problem {
+                upstream_status: Some(status),
+                ..Problem::outcome_unknown(self)
+            },
+            (Repeat::Never, _) => Problem::outcome_unknown(self),
+        }
+    }
+}
+
+/// Passes the upstream's answer through `change`, wherever in the result it is.
+pub fn map_answer(
+    result: Result<StreamedAnswer, Failure>,
+    change: impl FnOnce(StreamedAnswer) -> StreamedAnswer,
+) -> Result<StreamedAnswer, Failure> {
+    match result {
+        Err(Failure::PartlyExecuted(answer)) => {
+            Err(Failure::PartlyExecuted(change(*answer).into()))
+        }
+        other => other.map(change),
+    }
+}
+
 impl IntoResponse for Failure {
     fn into_response(self) -> Response {
-        let (mut response, upstream_status) = match self {
-            Self::NotExecuted(problem) => return problem.into_response(),
-            Self::Unanswered(silence) => {
-                let code = match silence {
-                    Silence::TimedOut(_) => Code::UpstreamTimedOut,
-                    _ => Code::UpstreamFailed,
-                };
-                return code.because(silence).into_response();
-            }
-            Self::OutcomeUnknown(silence) => {
-                let problem = Code::OutcomeUnknown.because(format_args!(
-                    "{silence}; the write may have been executed, so it was not sent again"
-                ));
-                let Silence::Status(status) = silence else {
-                    return problem.into_response();
-                };
-                (problem.into_response(), status)
-            }
+        match self {
+            Self::NotExecuted(problem) => problem.into_response(),
+            Self::Unanswered(silence) => silence.problem(Repeat::Safe).into_response(),
+            Self::OutcomeUnknown(silence) => silence.problem(Repeat::Never).into_response(),
             Self::PartlyExecuted(mut answer) => {
                 let code = Code::PartlyExecuted;
                 let status = std::mem::replace(answer.status_mut(), code.status());
-                let name = HeaderValue::from_static(code.as_str());
-                answer.headers_mut().insert(&names::ERROR, name);
-                (*answer, status)
+                let headers = answer.headers_mut();
+                headers.insert(&names::ERROR, HeaderValue::from_static(code.as_str()));
+                headers.insert(&names::UPSTREAM_STATUS, status.as_u16().into());
+                *answer
             }
-        };
-        let headers = response.headers_mut();
-        headers.insert(&names::UPSTREAM_STATUS, upstream_status.as_u16().into());
-        response
+        }
     }
 }

@@ -11,4 +11,5 @@ mod reservation;
 mod serial;
 
 pub use self::exchange::{Exchange, Step, Turn};
-pub use self::failure::{Failure, Silence};
+pub use self::failure::{Failure, Silence, map_answer};
+pub(super) use self::serial::free_lapsed_slots;

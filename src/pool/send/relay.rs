@@ -56,10 +56,16 @@ pub fn relay(
 }
 
 fn complete(mut reservation: Reservation, status: StatusCode, download: &Download) {
-    reservation.settle();
+    // A proxy that has given up waiting says nothing of the server behind it.
+    if !matches!(
+        status,
+        StatusCode::BAD_GATEWAY | StatusCode::GATEWAY_TIMEOUT
+    ) {
+        reservation.settle();
+    }
     // An outer 429 has been reported already.
     if let Some(throttle) = download
-        .throttle
+        .throttle()
         .filter(|_| status != StatusCode::TOO_MANY_REQUESTS)
     {
         reservation.credential.throttled(throttle);
@@ -83,9 +89,12 @@ async fn pump(download: &mut Download, reader: &mpsc::Sender<Body>) -> io::Resul
             }
             grace = Duration::ZERO;
         }
-        spool.write(chunk).await?;
-        if spool.written() > LARGEST_SPOOL {
-            return Err(io::Error::other("the reader is more than 1 GiB behind"));
+        if spool.written() >= LARGEST_SPOOL || spool.write(chunk.clone()).await.is_err() {
+            // With no room to get ahead of the reader, the upstream waits for it after all.
+            let _ = reader
+                .send(std::mem::take(&mut spool).finish().body())
+                .await;
+            let _ = reader.send(chunk.into()).await;
         }
     }
     Ok(spool.finish())

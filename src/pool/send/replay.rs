@@ -3,9 +3,8 @@
 use std::time::Duration;
 
 use super::failure::Silence;
-use crate::pool::call::Repeat;
 use crate::pool::metrics::ReplayReason;
-use crate::wire::Backoff;
+use crate::wire::{Backoff, Repeat};
 
 /// Tries in all, for faults that may not recur.
 pub const TRIES: u32 = 3;
@@ -17,11 +16,11 @@ const PAUSES: Backoff = Backoff {
 /// What came of sending a call once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum AttemptResult {
-    /// The upstream's own verdict on the call, which includes a 429 that is about no one user.
+    /// The upstream's own result of the call, which includes a 429 that is about no one user.
     Answered,
     /// A 429 about this user, who is now benched.
     Throttled,
-    /// A `$batch` that met a 429 midway.
+    /// A `$batch` or a bulk message that met a 429 or an outage midway.
     PartlyExecuted,
     /// A 401 that has not been traced to the credential.
     Unauthorized,

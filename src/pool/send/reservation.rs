@@ -6,7 +6,6 @@ use http::HeaderMap;
 use tracing::info;
 
 use super::serial::Slot;
-use crate::dataverse::Remaining;
 use crate::pool::credentials::credential::Credential;
 use crate::pool::dispatcher::Permit;
 use crate::pool::upstream::Upstream;
@@ -41,10 +40,7 @@ impl Reservation {
 
     /// Tells the scheduler what the head of the answer says about the credential.
     pub fn answered(&mut self, headers: &HeaderMap, throttle: Option<Throttle>) {
-        let remaining = match self.upstream.is_dataverse() {
-            true => Remaining::read(headers),
-            false => Remaining::default(),
-        };
+        let remaining = self.upstream.protocol.remaining(headers);
         let learned = self.permit.answered(Feedback {
             remaining_requests: remaining.requests.map(u64::from),
             remaining_execution: remaining.execution,

@@ -1,12 +1,11 @@
 //! The slot of a serial pool, kept in the store so that it outlasts a crash and binds every replica.
 
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tokio::time::timeout;
 
 use crate::config::PoolConfig;
-use crate::store::{ReplicaId, SlotHolder, Store, Topic};
+use crate::store::{ReplicaId, SlotHolder, SlotNames, SlotWatch, Store, Topic};
 use crate::wire::{Code, Problem};
 
 /// A call must leave this soon after it was recorded, or be recorded again.
@@ -14,11 +13,13 @@ const FIRST_GRACE: Duration = Duration::from_millis(250);
 /// Covers for a lost signal, and keeps this replica's place in line.
 const POLL: Duration = Duration::from_millis(400);
 
+const WATCH_EVERY: Duration = Duration::from_millis(100);
+
 /// Dropping it frees the slot, unless a call was sent and got no whole answer. The upstream may then
 /// still be working, and the slot stays taken until the call's `timeout` and `settle` have passed.
 pub struct Slot {
     store: Store,
-    pool: Arc<str>,
+    names: SlotNames,
     holder: SlotHolder,
     hold: Duration,
     replica: Option<ReplicaId>,
@@ -35,7 +36,7 @@ impl Slot {
     ) -> Result<Self, Problem> {
         let mut slot = Self {
             store: store.clone(),
-            pool: pool.name.clone(),
+            names: SlotNames::of(&pool.name, pool.url.as_str()),
             holder: SlotHolder::unique(),
             hold: pool.timeout.saturating_add(pool.settle),
             replica: None,
@@ -86,7 +87,7 @@ impl Slot {
         let hold = self.hold.saturating_add(self.grace);
         tokio::select! {
             biased;
-            taken = self.store.take_slot(self.pool.clone(), self.holder, hold) => taken.map_err(|_| Problem::store_unavailable()),
+            taken = self.store.take_slot(self.names.clone(), self.holder, hold) => taken.map_err(|_| Problem::store_unavailable()),
             () = self.store.unreachable() => Err(Problem::store_unavailable()),
         }
     }
@@ -95,7 +96,19 @@ impl Slot {
 impl Drop for Slot {
     fn drop(&mut self) {
         if !self.unanswered {
-            self.store.free_slot(self.pool.clone(), self.holder);
+            self.store.free_slot(self.names.clone(), self.holder);
         }
+    }
+}
+
+/// Frees the slots of calls that never ended, here or on a replica that is gone.
+pub async fn free_lapsed_slots(store: Store, is_any_serial: impl Fn() -> bool) {
+    let mut watch = SlotWatch::default();
+    loop {
+        if is_any_serial() && store.is_reachable() {
+            // The store reports its own trouble.
+            let _ = watch.free_lapsed(&store).await;
+        }
+        tokio::time::sleep(WATCH_EVERY).await;
     }
 }

@@ -9,7 +9,9 @@ use url::Position;
 
 use super::transport::Transport;
 use crate::config::{PoolConfig, PoolKind, is_loopback};
+use crate::dataverse::Operation;
 use crate::pool::call::{Call, Patience};
+use crate::protocol::Protocol;
 use crate::wire::BadTarget;
 use crate::wire::gzip::GZIP;
 
@@ -18,7 +20,7 @@ const OWN_HEADERS: usize = 4;
 
 pub struct Upstream {
     pub config: Arc<PoolConfig>,
-    pub url: Arc<str>,
+    pub protocol: Protocol,
     pub transport: Arc<Transport>,
     host: HeaderValue,
     /// Compression pays only where there is a network to cross.
@@ -38,16 +40,12 @@ impl Upstream {
         let tls = config.trust.client_config().into();
         let authority = &url[Position::BeforeHost..Position::AfterPort];
         Self {
-            url: config.url.as_str().into(),
+            protocol: Protocol::of(&config),
             transport: Transport::new(origin, !remote, tls, keep_idle),
             host: HeaderValue::try_from(authority).expect("a parsed URL's host is ASCII"),
             remote,
             config,
         }
-    }
-
-    pub fn is_dataverse(&self) -> bool {
-        self.config.kind == PoolKind::Dataverse
     }
 
     pub fn uri(&self, call: &Call) -> Result<Uri, BadTarget> {
@@ -70,26 +68,26 @@ impl Upstream {
             headers.insert(header::CONTENT_LENGTH, call.body.len().into());
         }
         // Links must be readable, and a stored answer must suit whoever polls for it.
-        if self.is_dataverse() || call.patience == Patience::Job {
+        if self.protocol.has_links() || call.patience == Patience::Job {
             headers.remove(header::ACCEPT_ENCODING);
         }
         let whole_body = call.method != Method::HEAD && !headers.contains_key(header::RANGE);
-        if self.is_dataverse() && self.remote && whole_body {
+        if self.protocol.has_links() && self.remote && whole_body {
             headers.insert(header::ACCEPT_ENCODING, GZIP);
         }
-        self.sign(request, token)
+        self.sign(request, call.operation, token)
     }
 
     pub(super) fn sign(
         &self,
         mut request: Request<Body>,
+        operation: Operation,
         token: Option<&HeaderValue>,
     ) -> Request<Body> {
         let headers = request.headers_mut();
         headers.insert(header::HOST, self.host.clone());
-        for (name, value) in &self.config.headers {
-            headers.insert(name, value.clone());
-        }
+        self.protocol
+            .complete_headers(operation, &self.config.headers, headers);
         if let Some(token) = token {
             headers.insert(header::AUTHORIZATION, token.clone());
         }
@@ -101,8 +99,8 @@ impl Upstream {
 mod tests {
     use super::*;
     use crate::config::Config;
-    use crate::pool::Repeat;
     use crate::schedule::Priority;
+    use crate::wire::Repeat;
     use crate::wire::{Payload, Target};
 
     fn asks_for_gzip(url: &str, header: (header::HeaderName, &'static str)) -> bool {
@@ -113,7 +111,7 @@ mod tests {
         let pool = Config::parse(&toml, "dvgate.toml").unwrap().pools.remove(0);
         let call = Call {
             method: Method::GET,
-            target: Target::parse("/api/data/v9.2/accounts", &pool).unwrap(),
+            target: Target::parse("/api/data/v9.2/accounts").unwrap(),
             headers: [(header.0, HeaderValue::from_static(header.1))]
                 .into_iter()
                 .collect(),
@@ -123,7 +121,7 @@ mod tests {
             affinity: None,
             repeat: Repeat::Safe,
             patience: Patience::Direct,
-            public_base: "https://gw.example".into(),
+            operation: Operation::Record,
         };
         let request = Upstream::new(pool).request(&call, Uri::default(), None);
         let coding = request.headers().get(header::ACCEPT_ENCODING);

@@ -1,5 +1,6 @@
 //! The connections to an upstream, and the requests that go over them.
 
+mod early_answer;
 mod endpoint;
 mod own_reads;
 mod transport;

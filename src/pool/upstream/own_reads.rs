@@ -8,7 +8,7 @@ use bytes::Bytes;
 use http::{HeaderValue, Request, Response, StatusCode, header};
 
 use super::endpoint::Upstream;
-use crate::dataverse::{Exclusion, Refusal};
+use crate::dataverse::{Exclusion, Operation, Refusal};
 use crate::schedule::Throttle;
 
 const TIMEOUT: Duration = Duration::from_secs(15);
@@ -45,7 +45,7 @@ impl Upstream {
             ))
             .header(header::ACCEPT, "application/json")
             .header("odata-version", "4.0");
-            let request = self.sign(request.body(Body::empty())?, Some(token));
+            let request = self.sign(request.body(Body::empty())?, Operation::Record, Some(token));
             let connection = self.transport.connection().await?;
             let (head, body) = connection.send(request).await?.into_parts();
             Ok(Response::from_parts(

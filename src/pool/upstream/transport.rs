@@ -23,6 +23,7 @@ use parking_lot::Mutex;
 use rustls::ClientConfig;
 use tower::ServiceExt;
 
+use super::early_answer::ReadableAfterReset;
 use crate::wire::Coalesced;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -118,7 +119,7 @@ async fn handshake(socket: impl Read + Write + Unpin + Send + 'static) -> Result
         .max_buf_size(BUFFER)
         // Some legacy servers match header names by case.
         .title_case_headers(true)
-        .handshake(Coalesced(socket))
+        .handshake(Coalesced(ReadableAfterReset::new(socket)))
         .await?;
     tokio::spawn(work);
     connection.ready().await?;

@@ -7,11 +7,19 @@ use std::time::{Duration, SystemTime};
 use uuid::Uuid;
 
 use super::chunks::Input;
-use super::row::{Halt, Job, JobId, JobProgress, Kind, OnCrash, OnError, Phase};
+use super::order;
+use super::row::{Halt, Job, JobId, JobProgress, Kind, OnError, Phase, on_crash};
+use crate::records::key::RecordKey;
 use crate::store::error::Result;
 use crate::store::handle::Store;
 use crate::store::sql::{Db, Tx, millis};
 use crate::store::topic::Topic;
+use crate::wire::Repeat;
+
+/// A job that was cancelled before it ran keeps its key, in case it is retried, but gives it up to
+/// a new call.
+const NEVER_RAN: &str = "phase = 'finished' AND halt = 'cancelled' AND round = 0
+    AND succeeded + failed + unknown + skipped = 0";
 
 #[derive(Clone, Copy)]
 pub struct IdempotencyKey {
@@ -26,7 +34,7 @@ pub struct NewJob {
     pub pool: String,
     pub kind: Kind,
     pub total: u32,
-    pub on_crash: OnCrash,
+    pub repeat: Repeat,
     pub on_error: OnError,
     /// This replica runs it at once, instead of queueing it.
     pub attended: bool,
@@ -34,6 +42,9 @@ pub struct NewJob {
     /// What to send, in a form that the store does not look into.
     pub request: Vec<u8>,
     pub input: Input,
+    pub needs: String,
+    /// It starts only when the earlier jobs for these have ended.
+    pub records: Vec<RecordKey>,
 }
 
 pub enum Accepted {
@@ -59,7 +70,7 @@ async fn key_holder(db: &Db, key: &IdempotencyKey) -> Result<Option<Accepted>> {
         fingerprint: Vec<u8>,
     }
     let sql = format!(
-        "SELECT fingerprint, {} FROM jobs WHERE key_hash = ?",
+        "SELECT fingerprint, {} FROM jobs WHERE key_hash = ? AND NOT ({NEVER_RAN})",
         Job::columns()
     );
     let holder: Option<Holder> = db.sql(sql).bind(key.hash).optional().await?;
@@ -77,9 +88,18 @@ pub(in crate::store) async fn insert(tx: Tx, batch: Arc<[NewJob]>) -> Result<Vec
     // A draft of an earlier life of this process has been discarded.
     let intact = |new: &NewJob| new.input.draft().is_none_or(|it| it.owner == tx.replica());
     let sound: Vec<_> = rows.iter().filter(|(new, _)| intact(new)).collect();
+    if sound.iter().any(|(new, _)| !new.records.is_empty()) {
+        order::lock(&tx).await?;
+    }
+    let keys: Vec<_> = sound.iter().filter_map(|(new, _)| new.key).collect();
+    let take_over =
+        format!("UPDATE jobs SET key_hash = NULL WHERE key_hash IN (ROWS) AND {NEVER_RAN}");
+    tx.sql_rows::<_, ()>(&take_over, &keys, |row, key| row.bind(key.hash))
+        .await?;
     let sql = "
         INSERT INTO jobs (nonce, secret, caller, pool, kind, phase, owner, on_crash, on_error, total,
-                          created, key_hash, fingerprint, input_size, input_draft, request, input)
+                          created, key_hash, fingerprint, input_size, input_draft, needs, has_records,
+            request, input)
         VALUES ROWS ON CONFLICT DO NOTHING RETURNING nonce, seq";
     let inserted = tx.sql_rows(sql, &sound, |values, (new, job)| {
         values
@@ -90,7 +110,7 @@ pub(in crate::store) async fn insert(tx: Tx, batch: Arc<[NewJob]>) -> Result<Vec
             .bind(job.kind.as_str())
             .bind(job.progress.phase.as_str())
             .bind(job.progress.owner)
-            .bind(new.on_crash.as_str())
+            .bind(on_crash(new.repeat))
             .bind(new.on_error.as_str())
             .bind(job.progress.total)
             .bind(job.created)
@@ -98,22 +118,27 @@ pub(in crate::store) async fn insert(tx: Tx, batch: Arc<[NewJob]>) -> Result<Vec
             .bind(new.key.map(|key| key.fingerprint))
             .bind(new.input.size().cast_signed())
             .bind(new.input.draft().map(|draft| draft.seq))
+            .bind(new.needs.as_str())
+            .bind(job.progress.has_records)
             .bind(new.request.as_slice())
             .bind(new.input.inline())
     });
     let inserted: HashMap<i64, i64> = inserted.await?.into_iter().collect();
 
-    let mut outcomes = Vec::with_capacity(rows.len());
+    let (mut outcomes, mut places) = (Vec::with_capacity(rows.len()), Vec::new());
     for (new, mut job) in rows {
         outcomes.push(match (inserted.get(&job.id.nonce), &new.key) {
             (Some(&seq), _) => {
                 (job.id.seq, job.progress.seq) = (seq, seq);
+                places.extend(new.records.iter().map(|&record| (seq, record)));
                 if let Some(draft) = new.input.draft() {
                     draft.hand_over(&tx).await?;
                 }
                 match job.progress.phase {
                     Phase::Queued => tx.signal(Topic::Work),
-                    Phase::Finished => JobProgress::save(&tx, &[job.progress]).await?,
+                    Phase::Finished => {
+                        JobProgress::save(&tx, std::slice::from_mut(&mut job.progress)).await?
+                    }
                     _ => {}
                 }
                 Accepted::New(job)
@@ -122,6 +147,7 @@ pub(in crate::store) async fn insert(tx: Tx, batch: Arc<[NewJob]>) -> Result<Vec
             (None, None) => Accepted::Missed,
         });
     }
+    order::join(&tx, &places).await?;
     Ok(outcomes)
 }
 
@@ -137,7 +163,7 @@ impl NewJob {
             },
             owner: self.attended.then(|| tx.replica().0),
             halt: Halt::None,
-            on_crash: self.on_crash,
+            repeat: self.repeat,
             on_error: self.on_error,
             round: 0,
             total: self.total.into(),
@@ -146,6 +172,7 @@ impl NewJob {
             failed: 0,
             unknown: 0,
             skipped: 0,
+            has_records: (!self.records.is_empty()).into(),
         };
         progress.finish_if_done();
         Job {
@@ -159,6 +186,7 @@ impl NewJob {
             created: millis(SystemTime::UNIX_EPOCH.elapsed().unwrap_or(Duration::ZERO)),
             secret: Uuid::new_v4().simple().to_string(),
             unknown_round: 0,
+            needs: Some(self.needs.clone()),
             progress,
         }
     }

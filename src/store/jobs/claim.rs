@@ -1,7 +1,7 @@
 //! The queue: which jobs wait, and taking them.
 
 use super::chunks::StoredBody;
-use super::row::{Claim, Halt, Job, Kind};
+use super::row::{Claim, Halt, Job, JobId, Kind};
 use crate::store::error::Result;
 use crate::store::handle::Store;
 use crate::store::slot;
@@ -26,12 +26,17 @@ impl Job {
     }
 }
 
+/// What a job is to send.
+pub struct Content {
+    pub request: Vec<u8>,
+    pub input: StoredBody,
+}
+
 /// A job with all that is needed to run it.
 pub struct Claimed {
     pub claim: Claim,
     pub job: Job,
-    pub request: Vec<u8>,
-    pub input: StoredBody,
+    pub content: Content,
 }
 
 /// Jobs that queue behind each other and behind no others.
@@ -113,6 +118,17 @@ impl Store {
         .await
     }
 
+    pub async fn content(&self, job: JobId) -> Result<Content> {
+        let sql = "SELECT request, input, input_draft, input_size FROM jobs WHERE seq = ?";
+        Ok(self
+            .read()
+            .sql(sql)
+            .bind(job.seq)
+            .one::<ContentRow>()
+            .await?
+            .into())
+    }
+
     /// The claims under which this replica may still start items.
     pub async fn live_claims(&self) -> Result<Vec<Claim>> {
         let sql = format!("SELECT {} FROM jobs WHERE owner = ?", Job::columns());
@@ -145,10 +161,25 @@ fn take(oldest: &str) -> String {
 struct ClaimedRow {
     #[sqlx(flatten)]
     job: Job,
+    #[sqlx(flatten)]
+    content: ContentRow,
+}
+
+#[derive(sqlx::FromRow)]
+struct ContentRow {
     request: Vec<u8>,
     input: Option<Vec<u8>>,
     input_draft: Option<i64>,
     input_size: i64,
+}
+
+impl From<ContentRow> for Content {
+    fn from(row: ContentRow) -> Self {
+        Self {
+            request: row.request,
+            input: StoredBody::of_input(row.input, row.input_draft, row.input_size),
+        }
+    }
 }
 
 fn claimed(tx: &Tx, mut rows: Vec<ClaimedRow>) -> Vec<Claimed> {
@@ -160,8 +191,7 @@ fn claimed(tx: &Tx, mut rows: Vec<ClaimedRow>) -> Vec<Claimed> {
             round: row.job.progress.round,
         },
         job: row.job,
-        request: row.request,
-        input: StoredBody::of_input(row.input, row.input_draft, row.input_size),
+        content: row.content.into(),
     });
     claimed.collect()
 }

@@ -46,6 +46,7 @@ async fn bite(tx: Tx, cutoff: i64) -> Result<bool> {
         .join(",");
     for (table, key, most) in [
         ("items", "job, idx", ITEMS_A_BITE),
+        ("job_records", "job, record", ITEMS_A_BITE),
         ("chunks", "job, idx, start", CHUNKS_A_BITE),
     ] {
         let delete = format!(

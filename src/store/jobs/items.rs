@@ -11,7 +11,8 @@ use crate::store::handle::Store;
 use crate::store::sql::Query;
 
 /// Leaves out the rows that say nothing: those put back, and those that a retry has voided.
-const IN_FORCE: &str = "job = ? AND idx >= ? AND idx < ? AND state <> 'pending'
+const IN_FORCE: &str =
+    "job = ? AND idx >= ? AND idx < ? AND state NOT IN ('pending', 'unconfirmed')
     AND round >= CASE state WHEN 'succeeded' THEN 0 WHEN 'unknown' THEN ? ELSE ? END";
 
 #[derive(Clone, Debug)]
@@ -118,6 +119,12 @@ impl Store {
             .into_iter()
             .map(|row: Row| (row.idx, row.state))
             .collect())
+    }
+
+    pub async fn unconfirmed_items(&self, job: &Job) -> Result<Vec<u32>> {
+        let sql = "SELECT idx FROM items WHERE job = ? AND state = 'unconfirmed' AND state <> 'succeeded'";
+        let rows: Vec<(i64,)> = self.read().sql(sql).bind(job.id.seq).all().await?;
+        Ok(rows.into_iter().map(|(index,)| index as u32).collect())
     }
 
     async fn all_ran(&self, job: &Job, range: Range<u32>) -> Result<bool> {

@@ -5,6 +5,8 @@ pub mod chunks;
 pub mod claim;
 pub mod expiry;
 pub mod items;
+pub mod needs;
+pub mod order;
 pub mod row;
 pub mod steer;
 pub mod steps;

@@ -7,9 +7,11 @@ use serde::Serialize;
 use subtle::ConstantTimeEq;
 use uuid::Uuid;
 
+use super::order;
 use crate::store::error::Result;
 use crate::store::sql::{ReplicaId, Tx};
 use crate::store::stored_as_text::stored_as_text;
+use crate::wire::Repeat;
 
 stored_as_text! {
     pub enum Kind {
@@ -18,11 +20,21 @@ stored_as_text! {
     }
 }
 
-stored_as_text! {
-    /// What becomes of an item that was in flight when its replica died.
-    pub enum OnCrash {
-        Repeat = "repeat",
-        GiveUp = "give_up",
+/// In the column `on_crash`: what becomes of an item that was in flight when its replica died.
+pub(in crate::store) fn on_crash(repeat: Repeat) -> &'static str {
+    match repeat {
+        Repeat::Safe => "repeat",
+        Repeat::Never => "give_up",
+    }
+}
+
+impl From<String> for Repeat {
+    fn from(word: String) -> Self {
+        if word == on_crash(Self::Safe) {
+            Self::Safe
+        } else {
+            Self::Never
+        }
     }
 }
 
@@ -38,6 +50,10 @@ stored_as_text! {
         /// Holds the chunks of an input that is still arriving.
         Draft = "draft",
         Queued = "queued",
+        /// Waits for an earlier ticket for the same record.
+        Behind = "behind",
+        /// The configuration no longer gives it what it needs.
+        Held = "held",
         Running = "running",
         /// Runs outside the queue, for a caller who waits for the answer.
         Attended = "attended",
@@ -113,8 +129,8 @@ pub(in crate::store) struct JobProgress {
     pub owner: Option<i64>,
     #[sqlx(try_from = "String")]
     pub halt: Halt,
-    #[sqlx(try_from = "String")]
-    pub on_crash: OnCrash,
+    #[sqlx(try_from = "String", rename = "on_crash")]
+    pub repeat: Repeat,
     #[sqlx(try_from = "String")]
     pub on_error: OnError,
     pub round: i64,
@@ -124,15 +140,16 @@ pub(in crate::store) struct JobProgress {
     pub failed: i64,
     pub unknown: i64,
     pub skipped: i64,
+    pub has_records: i64,
 }
 
 impl JobProgress {
     pub const COLUMNS: &str = "seq, phase, owner, halt, on_crash, on_error, round,
-                               total, sending, succeeded, failed, unknown, skipped";
+                               total, sending, succeeded, failed, unknown, skipped, has_records";
 
     pub fn count(&mut self, state: ItemState, items: i64) {
         match state {
-            ItemState::Pending => {}
+            ItemState::Pending | ItemState::Unconfirmed => {}
             ItemState::Sending => self.sending += items,
             ItemState::Succeeded => self.succeeded += items,
             ItemState::Failed => self.failed += items,
@@ -161,14 +178,16 @@ impl JobProgress {
 
     /// Takes the job from its owner. Returns the new state of the items in flight, if there are any.
     pub fn abandon(&mut self) -> Option<ItemState> {
-        if self.phase == Phase::Draft {
+        // The caller of an attended job was not promised that it would run, and may have been told
+        // that it would not.
+        if self.phase == Phase::Draft || (self.phase == Phase::Attended && self.sending == 0) {
             self.discard();
             return None;
         }
         let in_flight = std::mem::take(&mut self.sending);
-        let state = (in_flight > 0).then_some(match self.on_crash {
-            OnCrash::Repeat => ItemState::Pending,
-            OnCrash::GiveUp => ItemState::Unknown,
+        let state = (in_flight > 0).then_some(match self.repeat {
+            Repeat::Safe => ItemState::Pending,
+            Repeat::Never => ItemState::Unknown,
         });
         if let Some(state) = state {
             self.count(state, in_flight);
@@ -178,21 +197,40 @@ impl JobProgress {
         state
     }
 
-    /// An outcome that executed nothing frees the job's idempotency key.
-    fn frees_key(&self) -> bool {
-        let untouched = self.halt == Halt::Cancelled && self.round == 0 && self.ended() == 0;
-        self.phase == Phase::Discarded || (self.phase == Phase::Finished && untouched)
+    fn has_ended(&self) -> bool {
+        matches!(self.phase, Phase::Finished | Phase::Discarded)
     }
 
-    pub async fn save(tx: &Tx, jobs: &[Self]) -> Result<()> {
+    /// Gives the items in state `from` the state `to`. Returns how many there were.
+    pub async fn move_items(&self, tx: &Tx, from: ItemState, to: ItemState) -> Result<i64> {
+        // The last condition lets the index of unsuccessful items apply.
+        let sql = "UPDATE items SET state = ? WHERE job = ? AND state = ? AND state <> 'succeeded'";
+        let query = tx
+            .sql(sql)
+            .bind(to.as_str())
+            .bind(self.seq)
+            .bind(from.as_str());
+        Ok(query.run().await?.cast_signed())
+    }
+
+    pub async fn save(tx: &Tx, jobs: &mut [Self]) -> Result<()> {
+        // No later run will confirm that these did not run.
+        for job in jobs
+            .iter_mut()
+            .filter(|job| job.has_ended() && job.halt != Halt::None && job.total > 1)
+        {
+            job.unknown += job
+                .move_items(tx, ItemState::Unconfirmed, ItemState::Unknown)
+                .await?;
+        }
         let sql = "
-            WITH v (seq, phase, owner, halt, sending, succeeded, failed, unknown, skipped, frees_key)
+            WITH v (seq, phase, owner, halt, sending, succeeded, failed, unknown, skipped)
             AS (VALUES ROWS)
             UPDATE jobs SET
                 phase = v.phase, owner = v.owner, halt = v.halt, sending = v.sending,
                 succeeded = v.succeeded, failed = v.failed, unknown = v.unknown, skipped = v.skipped,
                 finished = CASE v.phase WHEN 'finished' THEN NOW_MS WHEN 'discarded' THEN 0 END,
-                key_hash = CASE v.frees_key WHEN 0 THEN key_hash END
+                key_hash = CASE WHEN v.phase <> 'discarded' THEN key_hash END
             FROM v WHERE jobs.seq = v.seq AND jobs.seq = ANY (ARRAY(SELECT seq FROM v))";
         let saved = tx.sql_rows::<_, ()>(sql, jobs, |values, job| {
             values
@@ -205,9 +243,12 @@ impl JobProgress {
                 .bind(job.failed)
                 .bind(job.unknown)
                 .bind(job.skipped)
-                .bind(i64::from(job.frees_key()))
         });
-        saved.await.map(drop)
+        saved.await?;
+        let leaving = jobs
+            .iter()
+            .filter(|job| job.has_ended() && job.has_records != 0);
+        order::leave(tx, &leaving.map(|job| job.seq).collect::<Vec<_>>()).await
     }
 
     pub fn counts(&self) -> Counts {
@@ -251,6 +292,8 @@ pub struct Job {
     pub kind: Kind,
     /// Unix milliseconds.
     pub created: i64,
+    /// What it needs of the configuration, in a form that the store does not look into.
+    pub needs: Option<String>,
     pub(in crate::store) secret: String,
     pub(in crate::store) unknown_round: i64,
     #[sqlx(flatten)]
@@ -259,7 +302,7 @@ pub struct Job {
 
 impl Job {
     pub(in crate::store) fn columns() -> String {
-        let fixed = "nonce, caller, pool, kind, created, secret, unknown_round";
+        let fixed = "nonce, caller, pool, kind, created, needs, secret, unknown_round";
         format!("{fixed}, {}", JobProgress::COLUMNS)
     }
 
@@ -273,10 +316,6 @@ impl Job {
 
     pub fn is_finished(&self) -> bool {
         self.progress.phase == Phase::Finished
-    }
-
-    pub fn on_crash(&self) -> OnCrash {
-        self.progress.on_crash
     }
 
     pub fn on_error(&self) -> OnError {
@@ -297,6 +336,8 @@ stored_as_text! {
     pub enum ItemState {
         Pending = "pending",
         Sending = "sending",
+        /// Pending, unless a check that a drain cut short shows that it may have run.
+        Unconfirmed = "unconfirmed",
         Succeeded = "succeeded",
         Failed = "failed",
         Unknown = "unknown",

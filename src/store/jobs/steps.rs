@@ -19,6 +19,10 @@ pub enum Step {
     Unsent(Arc<[Item]>),
     /// Puts the job back in the queue.
     Release,
+    /// Sets the job aside until the configuration gives it what it needs.
+    Hold,
+    /// Ends the job after a fault of the gateway's own. Its items in flight are unknown.
+    Abort,
     /// Forgets the job and frees its idempotency key.
     Discard,
 }
@@ -31,7 +35,7 @@ impl Step {
                 let kilobytes = |item: &Item| item.inline_bytes() / 1024;
                 2 + items.len() + items.iter().map(kilobytes).sum::<usize>()
             }
-            Self::Release | Self::Discard => 2,
+            Self::Release | Self::Hold | Self::Abort | Self::Discard => 2,
         }
     }
 }
@@ -61,7 +65,7 @@ pub(in crate::store) async fn apply(tx: Tx, steps: Arc<[(Claim, Step)]>) -> Resu
         .collect();
 
     let mut changed = HashMap::new();
-    let mut rows = Vec::new();
+    let (mut rows, mut aborted) = (Vec::new(), Vec::new());
     let recordings = steps.iter().map(|(claim, step)| {
         let Some(job) = jobs.get_mut(&claim.id.seq).filter(|job| claim.is_on(job)) else {
             return Recording::Denied;
@@ -85,6 +89,13 @@ pub(in crate::store) async fn apply(tx: Tx, steps: Arc<[(Claim, Step)]>) -> Resu
             Step::Release => {
                 (job.phase, job.owner) = (Phase::Queued, None);
                 tx.signal(Topic::Work);
+            }
+            Step::Hold => (job.phase, job.owner) = (Phase::Held, None),
+            Step::Abort => {
+                job.unknown += std::mem::take(&mut job.sending);
+                job.halt = Halt::Error;
+                job.finish_if_done();
+                aborted.push(*job);
             }
             Step::Discard => job.discard(),
         }
@@ -114,6 +125,10 @@ pub(in crate::store) async fn apply(tx: Tx, steps: Arc<[(Claim, Step)]>) -> Resu
             .bind(answer.and_then(|answer| answer.body.inline()))
     });
     upserted.await?;
-    JobProgress::save(&tx, &changed.into_values().collect::<Vec<_>>()).await?;
+    for job in aborted {
+        job.move_items(&tx, ItemState::Sending, ItemState::Unknown)
+            .await?;
+    }
+    JobProgress::save(&tx, &mut changed.into_values().collect::<Vec<_>>()).await?;
     Ok(recordings)
 }

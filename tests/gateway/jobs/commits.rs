@@ -67,10 +67,9 @@ async fn faulty_relay(database: &Database) -> (Url, Arc<AtomicU32>) {
 }
 
 #[tokio::test]
+#[ignore = "needs PostgreSQL"]
 async fn a_commit_in_doubt_takes_effect_exactly_once() {
-    let Some(database) = Database::postgres().await else {
-        return;
-    };
+    let database = Database::postgres().await;
     let (url, commits) = faulty_relay(&database).await;
     let plan = Plan::users(1)
         .top(&format!("store = '{url}'"))

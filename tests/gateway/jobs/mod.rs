@@ -2,12 +2,17 @@
 
 mod commits;
 mod crashes;
+mod grants;
 mod keys;
+mod never_twice;
+mod order;
 mod packing;
+mod released;
 mod serial;
 mod splits;
 mod storage;
 mod tickets;
+mod verdicts;
 
 use std::ops::Deref;
 
@@ -24,7 +29,7 @@ const OTHER_KEY: &str = "other-key-0123456789abcdef01234567890";
 /// A [`Rig`] with a store of its own and a second caller, `other`.
 struct Bench {
     rig: Rig,
-    _database: Database,
+    database: Database,
 }
 
 impl Bench {
@@ -32,8 +37,12 @@ impl Bench {
         let database = Database::fresh().await;
         Self {
             rig: Rig::start(settings, stored(plan, &database)).await,
-            _database: database,
+            database,
         }
+    }
+
+    fn reload(&self, plan: Plan) {
+        self.rig.reload(&stored(plan, &self.database));
     }
 }
 

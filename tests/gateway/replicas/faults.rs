@@ -3,9 +3,11 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use dvgate::simulator::{LATENCY_HEADER, Settings};
 use futures_util::future::join_all;
+use http::Method;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::task::JoinHandle;
@@ -14,7 +16,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::relay::Relay;
 use super::server::Server;
-use super::{Cluster, secs, within};
+use super::{Cluster, fresh_database, is_ready, secs, within};
 use crate::support::{Client, Plan, header, ms, until};
 
 const SERIAL: &str = "/erp/orders";
@@ -339,4 +341,72 @@ async fn one_key_sent_to_every_replica_at_once_runs_once() {
     }
     let stats = cluster.simulator.stats();
     assert_eq!((stats.total.writes, stats.legacy.calls), (5, 5));
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_repeat_that_loses_the_store_while_its_job_runs_is_not_told_that_nothing_was_sent() {
+    let mut cluster =
+        Cluster::on(fresh_database().await, Settings::default(), Plan::users(1)).await;
+    let relay = Relay::to(&cluster.store).await;
+    cluster.add_through(&relay.url, 1).await;
+    let (gateway, simulator) = (&cluster.replicas[0], &cluster.simulator);
+    until("readiness", async || is_ready(gateway).await).await;
+    let call = || {
+        let call = gateway
+            .post("accounts", &json!({}))
+            .header("Idempotency-Key", "k");
+        tokio::spawn(call.header(LATENCY_HEADER, "3s").send())
+    };
+    let first = call();
+    until("the call", async || simulator.stats().total.requests == 1).await;
+    let repeat = call();
+    tokio::time::sleep(Duration::from_secs(1)).await;
+    relay.cut();
+    tokio::time::sleep(Duration::from_secs(6)).await;
+    relay.mend();
+    for answer in [first, repeat] {
+        assert_eq!(answer.await.unwrap().unwrap().status(), 204);
+    }
+    assert_eq!(simulator.rows("accounts").len(), 1);
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn tickets_for_one_record_keep_their_order_across_replicas() {
+    let settings = Settings {
+        log: 1000,
+        latency: Duration::from_millis(5),
+        ..Settings::default()
+    };
+    let cluster = Cluster::start(2, settings, Plan::users(2)).await;
+    let submit_all = async |record| {
+        for n in 0..40 {
+            let call = cluster.replicas[n % 2].call(
+                Method::PATCH,
+                &format!("accounts(accountnumber='{record}')"),
+            );
+            let call = call
+                .json(&json!({ "name": n.to_string() }))
+                .header("Dvgate-Async", "true");
+            assert_eq!(call.send().await.unwrap().status(), 202);
+        }
+    };
+    join_all((0..4).map(submit_all)).await;
+    until("all writes", async || {
+        cluster.simulator.stats().total.writes == 160
+    })
+    .await;
+    for record in 0..4 {
+        let requests = cluster
+            .simulator
+            .requests()
+            .into_iter()
+            .filter(|it| it.target.contains(&format!("'{record}'")));
+        let bodies: Vec<_> = requests.map(|it| it.body).collect();
+        assert_eq!(
+            bodies,
+            Vec::from_iter((0..40).map(|n| json!({ "name": n.to_string() }).to_string()))
+        );
+    }
 }

@@ -88,8 +88,7 @@ impl Cluster {
 }
 
 async fn fresh_database() -> String {
-    let database = Database::postgres().await;
-    database.expect("run by tests/postgres.sh").setting
+    Database::postgres().await.setting
 }
 
 async fn is_ready(replica: &Client) -> bool {

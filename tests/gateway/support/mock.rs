@@ -53,3 +53,23 @@ pub fn reply(status: u16, headers: &[(&str, &str)], body: impl Into<Body>) -> Re
         .fold(head, |head, (name, value)| head.header(*name, *value));
     head.body(body.into()).unwrap()
 }
+
+/// One of the service's own errors.
+pub fn odata_error(code: &str, message: &str) -> String {
+    serde_json::json!({ "error": { "code": code, "message": message } }).to_string()
+}
+
+/// The answer to a `$batch`, with a status and a body for each part.
+pub fn multipart(status: u16, parts: &[(u16, String)]) -> Response<Body> {
+    let part = |(status, body): &(u16, String)| {
+        format!(
+            "--r\r\nContent-Type: application/http\r\n\r\nHTTP/1.1 {status} X\r\nRetry-After: 1\r\n\r\n{body}\r\n"
+        )
+    };
+    let body = parts.iter().map(part).collect::<String>() + "--r--\r\n";
+    reply(
+        status,
+        &[("content-type", "multipart/mixed; boundary=r")],
+        body,
+    )
+}

@@ -17,7 +17,7 @@ use flate2::read::GzEncoder;
 use tempfile::TempDir;
 
 pub use self::client::{Client, batch, batch_body, code_of, header};
-pub use self::mock::{Mock, reply};
+pub use self::mock::{Mock, multipart, odata_error, reply};
 pub use self::plan::{KEY, Plan};
 pub use self::process::Process;
 

@@ -70,6 +70,24 @@ impl Plan {
         let url = self.url.clone().unwrap_or_else(|| simulator.url());
         let token_url = simulator.token_url();
         let tables = self.tables.replace("{legacy}", &simulator.legacy_url());
+        // Where there are several pools, a caller that names none gets them all.
+        let pools = tables
+            .split("[[pool]]")
+            .skip(1)
+            .filter_map(|table| table.split(['\'', '"']).nth(1));
+        let pools: Vec<_> = ["crm"].into_iter().chain(pools).collect();
+        let grant = |table: &str| match pools.len() == 1
+            || table.split("[[").next().unwrap().contains("pools =")
+        {
+            true => table.to_owned(),
+            false => format!("\npools = {pools:?}\n{table}"),
+        };
+        let mut callers = tables.split("[[caller]]");
+        let first = callers.next().unwrap().to_owned();
+        let (caller, tables) = (
+            grant(caller),
+            callers.fold(first, |all, it| all + "[[caller]]" + &grant(it)),
+        );
         let credentials: String = (1..=self.users)
             .map(|n| format!("[[pool.credential]]\nclient_id = 'app{n}'\nclient_secret = 'secret-of-app{n}'\n"))
             .collect();

@@ -1,25 +1,27 @@
 //! Running a split: reads a little ahead, packs what is ready, and keeps the pool busy with it.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
+use tokio::time::sleep_until;
 
-use super::batch_call::{BatchCall, BatchResult, ItemResult, Route};
-use super::packing::Packing;
-use super::plan::{ITEM_OVERHEAD, Order, Plan};
-use super::probe::BatchProbe;
-use super::reply::BufferedAnswer;
-use super::request::Request;
-use super::run::Run;
-use super::sizing::Sizer;
-use super::source::{Next, Shape, Source};
-use crate::config::PoolKind;
-use crate::dataverse::pack;
+use super::batch_call::{BatchCall, BatchResult, ItemResult, Packing, Recipe, unnamed_stop};
+use super::faults::Faults;
+use super::plan::{ITEM_OVERHEAD, Order, Plan, SplitItem};
+use super::shape::Shape;
+use super::source::{Next, Source};
+use crate::config::PoolConfig;
+use crate::dataverse::Operation;
+use crate::dataverse::pack::AfterFailure;
+use crate::jobs::request::JobRequest;
+use crate::jobs::run::handle::Run;
+use crate::pack::{BatchProbe, Judge, Outcome, Sizer};
 use crate::pool::Pool;
+use crate::protocol::Protocol;
 use crate::store::{Item, ItemState, OnError, Step, StoredBody};
-use crate::wire::Target;
+use crate::wire::{Payload, Repeat};
 
 const READ_AHEAD_BYTES: usize = 4 << 20;
 const IN_FLIGHT_BYTES: usize = 16 << 20;
@@ -31,24 +33,30 @@ const HELD_BACK: Duration = Duration::from_millis(10);
 const UNSENT_A_STEP: usize = 512;
 const FIRST_BATCH: usize = 10;
 const FIRST_BULK: usize = 100;
+const TRIAL: Duration = Duration::from_millis(250);
+const TRIAL_CALLS: usize = 4;
 
 /// Returns nothing if the run stopped first.
-pub async fn run(run: &Arc<Run>, request: Request, input: StoredBody) -> Option<()> {
+pub async fn run(run: &Arc<Run>, request: JobRequest, input: StoredBody) -> Option<()> {
     let pool = run.pool()?;
     let config = pool.config();
-    let shape = Shape::new(&request, config.clone()).ok()?;
+    let protocol = Protocol::of(&config);
+    let shape = Shape::new(&request, protocol).ok()?;
     let in_order = config.is_serial() || request.pace.parallelism.is_some_and(|n| n.get() == 1);
     let order = if in_order {
         Order::Strict
     } else {
         Order::ByRecord
     };
-    let packing = choose_packing(run, &request, &pool, &shape, order);
+    let packing = choose_packing(run, &request, &config, &shape, order);
+    if let Packing::Batch(probe, _) = &packing {
+        confirm(run, probe, &pool, request.repeat).await?;
+    }
     let parallelism = request
         .pace
         .parallelism
         .map_or(pool.capacity(), |n| n.get() as usize);
-    let counts = run.job.counts();
+    let counts = run.counts();
     let item_bytes = ITEM_OVERHEAD + (input.size() / counts.total.max(1).unsigned_abs()) as usize;
     let at_once = (counts.pending as usize).min(IN_FLIGHT_BYTES / item_bytes);
     let spread = at_once.div_ceil(parallelism.clamp(1, pool.capacity().max(1)));
@@ -59,7 +67,11 @@ pub async fn run(run: &Arc<Run>, request: Request, input: StoredBody) -> Option<
         source: Some(Source::new(run, input, shape)),
         plan: Plan::new(order),
         sizer: Sizer::new(first, spread, config.timeout),
-        route: Arc::new(Route { request, packing }),
+        recipe: Arc::new(Recipe {
+            request,
+            protocol,
+            packing,
+        }),
         order,
         calls: JoinSet::new(),
         bytes_in_flight: 0,
@@ -68,6 +80,8 @@ pub async fn run(run: &Arc<Run>, request: Request, input: StoredBody) -> Option<
         turns,
         unsent: Vec::new(),
         barrier: None,
+        faults: Faults::default(),
+        began: Instant::now(),
     };
     fanout.drive().await;
     Some(())
@@ -75,27 +89,57 @@ pub async fn run(run: &Arc<Run>, request: Request, input: StoredBody) -> Option<
 
 fn choose_packing(
     run: &Run,
-    request: &Request,
-    pool: &Pool,
+    request: &JobRequest,
+    pool: &PoolConfig,
     shape: &Shape,
     order: Order,
 ) -> Packing {
     if shape.bulk {
         return Packing::Bulk;
     }
-    let config = pool.config();
-    let batch = pack::batch_target(&request.target).and_then(|it| Target::parse(&it, &config).ok());
-    let Some(batch) = batch.filter(|_| config.kind == PoolKind::Dataverse) else {
+    let protocol = Protocol::of(pool);
+    let Some(batch) = protocol.batch_target(&request.target) else {
         return Packing::None;
     };
-    let batch = Box::new(BatchProbe::new(request, &run.job.caller, pool, batch));
+    let like = request.call(protocol, &run.job.caller, batch.clone(), Payload::default());
+    let batch = Box::new(BatchProbe::new(like, pool, batch));
     match (order, run.job.on_error()) {
-        (Order::ByRecord, OnError::Continue) => Packing::Batch(batch, pack::OnError::Continue),
+        (Order::ByRecord, OnError::Continue) => Packing::Batch(batch, AfterFailure::Continue),
         // The service would go on with the other batches in flight after an item has failed.
         (Order::ByRecord, OnError::Stop) if request.pace.batch_size.is_none() => Packing::None,
         // A batch that went on past a throttled item would put later items before it.
-        _ => Packing::Batch(batch, pack::OnError::Stop),
+        _ => Packing::Batch(batch, AfterFailure::Stop),
     }
+}
+
+/// Settles the items of stopped batches that an earlier run had no time to probe for.
+async fn confirm(run: &Run, probe: &BatchProbe, pool: &Arc<Pool>, repeat: Repeat) -> Option<()> {
+    let indexes = run.read(|| run.store().unconfirmed_items(&run.job)).await?;
+    if indexes.is_empty() {
+        return Some(());
+    }
+    let lists_successes = run
+        .stop
+        .run_until_cancelled(probe.lists_successes(pool))
+        .await?;
+    let judge = Judge {
+        protocol: Protocol::WebApi,
+        operation: Operation::Packed,
+        repeat,
+    };
+    for indexes in indexes.chunks(UNSENT_A_STEP) {
+        let mut rows = Vec::new();
+        for &index in indexes {
+            rows.push(match unnamed_stop(judge) {
+                Outcome::Unknown(answer) if !lists_successes => {
+                    run.ended(index, ItemState::Unknown, &answer).await
+                }
+                _ => Item::unanswered(index, ItemState::Pending),
+            });
+        }
+        run.record(Step::Unsent(rows.into())).await;
+    }
+    Some(())
 }
 
 struct Fanout<'a> {
@@ -104,17 +148,19 @@ struct Fanout<'a> {
     source: Option<Source>,
     plan: Plan,
     sizer: Sizer,
-    route: Arc<Route>,
+    recipe: Arc<Recipe>,
     order: Order,
     calls: JoinSet<BatchResult>,
     bytes_in_flight: usize,
-    /// Flights that have not had their turn.
+    /// Calls that have not had their turn.
     waiting: usize,
     turn_taken: mpsc::Sender<Duration>,
     turns: mpsc::Receiver<Duration>,
     unsent: Vec<Item>,
     /// An item that fails unsent and stops the split, once those before it have run.
     barrier: Option<Item>,
+    faults: Faults,
+    began: Instant,
 }
 
 impl Fanout<'_> {
@@ -125,6 +171,7 @@ impl Fanout<'_> {
             tokio::select! {
                 biased;
                 Some(waited) = self.turns.recv() => self.note_turn(waited),
+                () = sleep_until((self.began + TRIAL).into()), if self.is_on_trial() && !self.calls.is_empty() => {}
                 result = self.calls.join_next() => match result {
                     Some(Ok(result)) => self.note_result(result),
                     Some(Err(panic)) => std::panic::resume_unwind(panic.into_panic()),
@@ -144,7 +191,7 @@ impl Fanout<'_> {
     /// Starts one more call, if there is room and anything to carry.
     async fn launch(&mut self) -> Option<()> {
         let pool = self.run.pool()?;
-        let parallelism = match (self.order, self.route.request.pace.parallelism) {
+        let parallelism = match (self.order, self.recipe.request.pace.parallelism) {
             (Order::Strict, _) => 1,
             (_, asked) => asked
                 .map_or(usize::MAX, |n| n.get() as usize)
@@ -153,25 +200,64 @@ impl Fanout<'_> {
         let full = self.calls.len() >= parallelism.max(1)
             || self.waiting >= MOST_WAITING
             || self.bytes_in_flight >= IN_FLIGHT_BYTES;
-        if full || self.run.stop.is_cancelled() {
+        // After a common fault, the calls in flight show whether it is everybody's.
+        let waits_for_answers = (self.is_on_trial() && self.calls.len() >= TRIAL_CALLS)
+            || (self.faults.standing().is_some() && !self.calls.is_empty());
+        if full || waits_for_answers || self.run.stop.is_cancelled() {
             return None;
         }
-        let size = match (&self.route.packing, self.route.request.pace.batch_size) {
+        let size = match (&self.recipe.packing, self.recipe.request.pace.batch_size) {
             (Packing::None, _) => 1,
-            (Packing::Batch(probe, pack::OnError::Stop), _) if probe.is_known_to_hide() => 1,
+            (Packing::Batch(probe, AfterFailure::Stop), _) if probe.has_failed() => 1,
             (_, Some(size)) => size.get() as usize,
             (_, None) => self.sizer.size(),
         };
         self.read_ahead(size).await?;
-        let pieces = self.plan.take(size);
-        if pieces.is_empty() {
+        let items = self.plan.take(size);
+        if items.is_empty() {
             return None;
         }
-        let call = BatchCall::new(self.run.clone(), self.route.clone(), pool, pieces);
-        self.bytes_in_flight += call.bytes;
+        let items = self.without_doomed(items).await;
+        if items.is_empty() {
+            return Some(());
+        }
+        self.bytes_in_flight += items.iter().map(SplitItem::bytes).sum::<usize>();
+        let call = BatchCall {
+            run: self.run.clone(),
+            recipe: self.recipe.clone(),
+            pool,
+            items,
+        };
         self.waiting += 1;
         self.calls.spawn(call.run(self.turn_taken.clone()));
         Some(())
+    }
+
+    /// A bulk split sends only a few calls until it has an answer, which may be a fault of every row.
+    fn is_on_trial(&self) -> bool {
+        matches!(self.recipe.packing, Packing::Bulk)
+            && !self.faults.has_seen_success()
+            && self.began.elapsed() < TRIAL
+    }
+
+    /// Fails the items that a standing fault is sure to hit, and returns the others.
+    async fn without_doomed(&mut self, items: Vec<SplitItem>) -> Vec<SplitItem> {
+        let Some(fault) = self.faults.standing().cloned() else {
+            return items;
+        };
+        let (doomed, others): (Vec<_>, _) = items
+            .into_iter()
+            .partition(|item| fault.blame.falls_on(&item.body));
+        for item in doomed {
+            self.unsent.push(
+                self.run
+                    .ended(item.index, ItemState::Failed, &fault.answer)
+                    .await,
+            );
+            self.plan.finish(&item, false);
+        }
+        self.record_unsent().await;
+        others
     }
 
     async fn read_ahead(&mut self, wanted: usize) -> Option<()> {
@@ -180,12 +266,14 @@ impl Fanout<'_> {
             && let Some(source) = &mut self.source
         {
             match source.next(self.run).await? {
-                Next::SplitItem(piece) => self.plan.add(piece),
-                Next::Broken(piece) => self.plan.add_broken(&piece),
+                Next::Item(item) => self.plan.add(item),
+                Next::Broken(item) => self.plan.add_broken(&item),
                 Next::End => self.source = None,
                 Next::Unfit(index, problem) => {
-                    let reply = BufferedAnswer::of(problem).await;
-                    let item = self.run.ended(index, ItemState::Failed, &reply).await;
+                    let item = self
+                        .run
+                        .ended(index, ItemState::Failed, &problem.into())
+                        .await;
                     match self.run.job.on_error() {
                         OnError::Continue => self.unsent.push(item),
                         OnError::Stop => (self.barrier, self.source) = (Some(item), None),
@@ -216,19 +304,27 @@ impl Fanout<'_> {
     }
 
     fn note_result(&mut self, result: BatchResult) {
-        self.bytes_in_flight -= result.bytes;
+        self.bytes_in_flight -= result
+            .items
+            .iter()
+            .map(|(item, _)| item.bytes())
+            .sum::<usize>();
+        let succeeded =
+            |(_, result): &(_, _)| matches!(result, ItemResult::Ended(ItemState::Succeeded));
+        self.faults
+            .note(result.items.iter().any(succeeded), result.common_fault);
         if let Some((took, answer_bytes)) = result.measured {
             self.sizer
-                .note_answer(result.pieces.len(), took, answer_bytes);
+                .note_answer(result.items.len(), took, answer_bytes);
         }
-        let mut suspects = Vec::new();
-        for (piece, fate) in result.pieces {
-            match fate {
-                ItemResult::Ended(state) => self.plan.finish(&piece, state == ItemState::Succeeded),
-                ItemResult::Again => self.plan.put_back(piece),
-                ItemResult::Suspect => suspects.push(piece),
+        let mut halved = Vec::new();
+        for (item, result) in result.items {
+            match result {
+                ItemResult::Ended(state) => self.plan.finish(&item, state == ItemState::Succeeded),
+                ItemResult::Again => self.plan.put_back(item),
+                ItemResult::Divide => halved.push(item),
             }
         }
-        self.plan.divide(suspects);
+        self.plan.divide(halved);
     }
 }

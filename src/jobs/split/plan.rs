@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
 
 use bytes::Bytes;
 
-use super::backoff::Backoff;
+use crate::jobs::run::retries::Retries;
 use crate::records::key::RecordKey;
 use crate::wire::Target;
 
@@ -23,9 +23,9 @@ pub struct SplitItem {
     pub target: Target,
     pub body: Bytes,
     pub records: Vec<RecordKey>,
-    pub backoff: Backoff,
-    /// Pieces travel together only within one share of a pack that was divided.
-    pub share: u32,
+    pub retries: Retries,
+    /// Items of a batch that was halved are packed only with those of the same half.
+    pub half: u32,
 }
 
 impl SplitItem {
@@ -52,7 +52,7 @@ pub struct Plan {
     broken: HashSet<RecordKey>,
     skipped: Vec<u32>,
     bytes: usize,
-    shares: u32,
+    halves: u32,
 }
 
 impl Plan {
@@ -65,7 +65,7 @@ impl Plan {
             broken: HashSet::new(),
             skipped: Vec::new(),
             bytes: 0,
-            shares: 0,
+            halves: 0,
         }
     }
 
@@ -78,18 +78,18 @@ impl Plan {
     }
 
     /// Items must be added in their order.
-    pub fn add(&mut self, piece: SplitItem) {
-        let index = piece.index;
-        for &record in &piece.records {
+    pub fn add(&mut self, item: SplitItem) {
+        let index = item.index;
+        for &record in &item.records {
             self.lines.entry(record).or_default().push_back(index);
         }
-        self.hold(piece);
+        self.hold(item);
         self.advance(vec![index]);
     }
 
     /// Notes an item that went wrong before this run.
-    pub fn add_broken(&mut self, piece: &SplitItem) {
-        self.broken.extend(&piece.records);
+    pub fn add_broken(&mut self, item: &SplitItem) {
+        self.broken.extend(&item.records);
     }
 
     /// Up to `most` items that may travel in one call.
@@ -102,7 +102,7 @@ impl Plan {
             bytes += next.bytes();
             if pack
                 .first()
-                .is_some_and(|first| first.share != next.share || bytes > PACK_BYTES)
+                .is_some_and(|first| first.half != next.half || bytes > PACK_BYTES)
             {
                 break;
             }
@@ -118,28 +118,28 @@ impl Plan {
     }
 
     /// Returns a taken item that was not executed. It is still the head of its lines.
-    pub fn put_back(&mut self, piece: SplitItem) {
-        self.ready.insert(piece.index);
-        self.hold(piece);
+    pub fn put_back(&mut self, item: SplitItem) {
+        self.ready.insert(item.index);
+        self.hold(item);
     }
 
     /// Returns taken items that must not all travel together again.
-    pub fn divide(&mut self, pieces: Vec<SplitItem>) {
-        let half = pieces.len() / 2;
-        for (position, mut piece) in pieces.into_iter().enumerate() {
-            if position == 0 || position == half {
-                self.shares += 1;
+    pub fn divide(&mut self, items: Vec<SplitItem>) {
+        let middle = items.len() / 2;
+        for (position, mut item) in items.into_iter().enumerate() {
+            if position == 0 || position == middle {
+                self.halves += 1;
             }
-            piece.share = self.shares;
-            self.put_back(piece);
+            item.half = self.halves;
+            self.put_back(item);
         }
     }
 
-    pub fn finish(&mut self, piece: &SplitItem, succeeded: bool) {
+    pub fn finish(&mut self, item: &SplitItem, succeeded: bool) {
         if !succeeded {
-            self.add_broken(piece);
+            self.add_broken(item);
         }
-        let heads = self.leave_lines(piece);
+        let heads = self.leave_lines(item);
         self.advance(heads);
     }
 
@@ -163,18 +163,18 @@ impl Plan {
             }
             if !records.iter().any(|record| self.broken.contains(record)) {
                 self.ready.insert(index);
-            } else if let Some(piece) = self.remove(index) {
-                self.add_broken(&piece);
+            } else if let Some(item) = self.remove(index) {
+                self.add_broken(&item);
                 self.skipped.push(index);
-                candidates.extend(self.leave_lines(&piece));
+                candidates.extend(self.leave_lines(&item));
             }
         }
     }
 
-    /// Returns the new heads of the lines that `piece` headed.
-    fn leave_lines(&mut self, piece: &SplitItem) -> Vec<u32> {
+    /// Returns the new heads of the lines that `item` headed.
+    fn leave_lines(&mut self, item: &SplitItem) -> Vec<u32> {
         let mut heads = Vec::new();
-        for record in &piece.records {
+        for record in &item.records {
             if let Some(line) = self.lines.get_mut(record) {
                 line.pop_front();
                 match line.front() {
@@ -186,16 +186,16 @@ impl Plan {
         heads
     }
 
-    fn hold(&mut self, piece: SplitItem) {
-        self.bytes += piece.bytes();
-        self.waiting.insert(piece.index, piece);
+    fn hold(&mut self, item: SplitItem) {
+        self.bytes += item.bytes();
+        self.waiting.insert(item.index, item);
     }
 
     fn remove(&mut self, index: u32) -> Option<SplitItem> {
         self.ready.remove(&index);
-        let piece = self.waiting.remove(&index)?;
-        self.bytes -= piece.bytes();
-        Some(piece)
+        let item = self.waiting.remove(&index)?;
+        self.bytes -= item.bytes();
+        Some(item)
     }
 }
 
@@ -204,21 +204,17 @@ mod tests {
     use fastrand::Rng;
 
     use super::*;
-    use crate::config::Config;
 
-    fn pieces(rng: &mut Rng) -> Vec<SplitItem> {
-        let text = "[[pool]]\nname = 'p'\nkind = 'http'\nurl = 'http://localhost'\n\
-                    [[caller]]\nname = 'c'\nkey = '0123456789abcdef0123456789abcdef'";
-        let config = Config::parse(text, "dvgate.toml").unwrap();
-        let piece = |index| SplitItem {
+    fn items(rng: &mut Rng) -> Vec<SplitItem> {
+        let item = |index| SplitItem {
             index,
-            target: Target::parse("/", &config.pools[0]).unwrap(),
+            target: Target::parse("/").unwrap(),
             body: Bytes::new(),
             records: [rng.i64(0..6), rng.i64(6..30)].map(RecordKey)[..rng.usize(..3)].to_vec(),
-            backoff: Backoff::default(),
-            share: 0,
+            retries: Retries::default(),
+            half: 0,
         };
-        (0..40).map(piece).collect()
+        (0..40).map(item).collect()
     }
 
     #[test]
@@ -230,8 +226,8 @@ mod tests {
             } else {
                 Order::ByRecord
             };
-            let mut unread = VecDeque::from(pieces(&mut rng));
-            let records: Vec<_> = unread.iter().map(|piece| piece.records.clone()).collect();
+            let mut unread = VecDeque::from(items(&mut rng));
+            let records: Vec<_> = unread.iter().map(|item| item.records.clone()).collect();
             let before = |index: u32| {
                 let (records, own) = (&records, &records[index as usize]);
                 (0..index).filter(move |&i| records[i as usize].iter().any(|it| own.contains(it)))
@@ -243,7 +239,7 @@ mod tests {
                     0 => unread
                         .pop_front()
                         .into_iter()
-                        .for_each(|piece| plan.add(piece)),
+                        .for_each(|item| plan.add(item)),
                     1 if order == Order::ByRecord || calls.is_empty() => {
                         let pack = plan.take(rng.usize(1..8));
                         for SplitItem { index, .. } in &pack {
@@ -264,13 +260,13 @@ mod tests {
                     _ if calls.is_empty() => {}
                     _ if rng.u8(..5) == 0 => plan.divide(calls.swap_remove(0)),
                     _ => {
-                        for piece in calls.swap_remove(rng.usize(..calls.len())) {
+                        for item in calls.swap_remove(rng.usize(..calls.len())) {
                             match rng.u8(..20) {
-                                0..4 => plan.put_back(piece),
+                                0..4 => plan.put_back(item),
                                 luck => {
-                                    plan.finish(&piece, luck > 4);
+                                    plan.finish(&item, luck > 4);
                                     assert!(
-                                        succeeded.insert(piece.index, luck > 4).is_none(),
+                                        succeeded.insert(item.index, luck > 4).is_none(),
                                         "{seed}"
                                     );
                                 }

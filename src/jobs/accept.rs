@@ -1,6 +1,7 @@
 //! Turning a call into a job on disk, once for each idempotency key.
 
 use std::io::Read;
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::response::Response;
@@ -12,17 +13,19 @@ use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
-use super::request::{Pace, Request};
-use super::run::Run;
-use super::source::Shape;
-use super::{Jobs, frames, single};
+use super::needs::Needs;
+use super::request::{JobRequest, Pace};
+use super::run::handle::Run;
+use super::run::single;
+use super::split::frames;
+use super::split::shape::Shape;
+use super::{Jobs, ticket_records};
 use crate::dataverse::{Links, Privilege, RequestRewriter, is_batch};
-use crate::pool::{Call, Pool, Repeat};
+use crate::pool::{Call, Pool};
+use crate::protocol::Protocol;
 use crate::records::json;
 use crate::records::json::{SplitError, SplitLimits, SplitOn};
-use crate::store::{
-    self, Accepted, IdempotencyKey, Input, Job, Kind, NewJob, OnCrash, OnError, StoreError,
-};
+use crate::store::{self, Accepted, IdempotencyKey, Input, Job, Kind, NewJob, OnError, StoreError};
 use crate::wire::{Code, Problem};
 
 /// How long a caller waits to learn whether a commit that an outage interrupted took effect.
@@ -38,6 +41,19 @@ pub struct Split {
     pub links: Option<Links>,
 }
 
+/// A call that its caller may make, and wants as a job.
+pub struct Proposal<'a> {
+    pub pool: &'a Arc<Pool>,
+    pub call: &'a Call,
+    pub needs: &'a Needs,
+    /// Where links in its answers point.
+    pub public_base: &'a Arc<str>,
+    pub key: Option<&'a [u8]>,
+    pub split: Option<&'a Split>,
+    /// If not, its caller waits for the answer.
+    pub is_ticket: bool,
+}
+
 /// A call whose input is stored, and which is not a job yet.
 pub struct Prepared {
     job: NewJob,
@@ -48,7 +64,10 @@ pub enum Submitted {
     /// The job that this call made before, under the same key.
     Repeat(Job),
     /// A new job that ran while its caller waited.
-    Answered(Response),
+    Answered {
+        answer: Response,
+        was_sent: bool,
+    },
 }
 
 impl Prepared {
@@ -59,35 +78,36 @@ impl Prepared {
 
 impl Jobs {
     /// Stores the call's body. A split's is checked to its end, so that a bad one starts nothing.
-    pub async fn prepare(
-        &self,
-        pool: &Pool,
-        call: &Call,
-        key: Option<&[u8]>,
-        split: Option<Split>,
-    ) -> Result<Prepared, Problem> {
-        let config = pool.config();
-        if !self.store().is_reachable() {
-            return Err(self.refused("it is out of reach"));
+    pub async fn prepare(&self, proposal: &Proposal<'_>) -> Result<Prepared, Problem> {
+        let &Proposal {
+            call, key, split, ..
+        } = proposal;
+        let config = proposal.pool.config();
+        if !self.0.store.is_reachable() {
+            return Err(self.0.refused("it is out of reach"));
         }
-        let mut request = Request::of(call, split.as_ref().map(|it| it.pace).unwrap_or_default());
-        let mut fingerprint = key.map(|_| fingerprint(&config.name, call, split.as_ref()));
-        let mut input = self.store().new_input();
-        let total = match &split {
+        let mut request = JobRequest::of(
+            call,
+            proposal.public_base.clone(),
+            split.map(|it| it.pace).unwrap_or_default(),
+        );
+        let mut fingerprint = key.map(|_| fingerprint(&config.name, call, split));
+        let mut input = self.0.store.new_input();
+        let total = match split {
             None => {
-                let mut chunks = call.body.body().into_data_stream();
+                let mut chunks = call.body.chunks();
                 while let Some(chunk) = chunks.try_next().await.map_err(unreadable)? {
                     fingerprint.iter_mut().for_each(|hash| hash.update(&chunk));
                     input
                         .append(&chunk)
                         .await
-                        .map_err(|error| self.refused(error))?;
+                        .map_err(|error| self.0.refused(error))?;
                 }
                 1
             }
             Some(split) => {
                 fit_for_items(&mut request)?;
-                let shape = Shape::new(&request, config.clone())
+                let shape = Shape::new(&request, Protocol::of(&config))
                     .map_err(|error| Code::BadRequest.because(error))?;
                 if shape.bulk && shape.has_fields() {
                     return Err(
@@ -104,18 +124,23 @@ impl Jobs {
                 total
             }
         };
-        input.finish().await.map_err(|error| self.refused(error))?;
+        input
+            .finish()
+            .await
+            .map_err(|error| self.0.refused(error))?;
         let job = NewJob {
             caller: call.caller.to_string(),
             pool: config.name.to_string(),
-            kind: split.as_ref().map_or(Kind::Call, |_| Kind::Split),
+            kind: split.map_or(Kind::Call, |_| Kind::Split),
             total,
-            on_crash: match call.repeat {
-                Repeat::Safe => OnCrash::Repeat,
-                Repeat::Never => OnCrash::GiveUp,
-            },
+            repeat: call.repeat,
             on_error: split.map_or(OnError::Continue, |split| split.on_error),
-            attended: false,
+            attended: !proposal.is_ticket,
+            needs: proposal.needs.encode(),
+            records: match proposal.is_ticket && split.is_none() && proposal.needs.demand.writes {
+                true => ticket_records::of(&config, call).await,
+                false => Vec::new(),
+            },
             key: key
                 .zip(fingerprint)
                 .map(|(key, fingerprint)| IdempotencyKey {
@@ -140,7 +165,7 @@ impl Jobs {
             fingerprint.iter_mut().for_each(|hash| hash.update(&frames));
             let written = Handle::current().block_on(input.append(frames));
             frames.clear();
-            written.map_err(|error| self.refused(error))
+            written.map_err(|error| self.0.refused(error))
         };
         let (mut buffer, mut rewritten) = (Vec::new(), Vec::new());
         let count = json::split(body, &split.on, SplitLimits::JOB, |item| {
@@ -177,26 +202,36 @@ impl Jobs {
         let Some(key) = &prepared.job.key else {
             return Ok(None);
         };
-        let holder = self.store().key_holder(key).await.transpose();
+        let holder = self.0.store.key_holder(key).await.transpose();
         holder.map(|holder| self.submitted(holder)).transpose()
     }
 
-    /// Queues the job, and returns once it is on disk.
-    pub async fn submit(&self, prepared: Prepared) -> Result<Submitted, Problem> {
+    /// Returns once a ticket is on disk. A call whose caller waits is run now, and goes on if the
+    /// caller hangs up.
+    pub async fn submit(
+        &self,
+        proposal: &Proposal<'_>,
+        prepared: Prepared,
+    ) -> Result<Submitted, Problem> {
+        if !proposal.is_ticket {
+            return self.attend(proposal, prepared).await;
+        }
         let accepted = self
             .unless_in_doubt(self.0.writer.accept(prepared.job))
             .await;
         self.submitted(accepted.flatten())
     }
 
-    /// Runs the call now, as its caller asked for it, and goes on if the caller hangs up.
-    pub async fn attend(
+    async fn attend(
         &self,
-        pool: std::sync::Arc<Pool>,
-        call: Call,
-        mut prepared: Prepared,
+        proposal: &Proposal<'_>,
+        prepared: Prepared,
     ) -> Result<Submitted, Problem> {
-        prepared.job.attended = true;
+        let (pool, call, public_base) = (
+            proposal.pool.clone(),
+            proposal.call.clone(),
+            proposal.public_base.clone(),
+        );
         let (jobs, (accepted, acceptance), (answered, answer)) =
             (self.clone(), oneshot::channel(), oneshot::channel());
         self.0.tasks.spawn(async move {
@@ -207,9 +242,10 @@ impl Jobs {
             };
             let _ = accepted.send(submitted);
             if let Some((claim, job)) = new {
-                // Like any direct call, it runs through a drain.
-                let run = Run::start(&jobs.0, claim, job, CancellationToken::new());
-                single::attend(&run, &pool, call, answered).await;
+                // Like any direct call, it runs through a drain, under the grants that it began with.
+                let run = Run::new(&jobs.0, claim, job, CancellationToken::new());
+                run.guarding(single::attend(&run, &pool, call, &public_base, answered))
+                    .await;
             }
         });
         let acceptance = self.unless_in_doubt(acceptance).await;
@@ -218,16 +254,17 @@ impl Jobs {
             .and_then(Result::ok)
             .ok_or_else(in_doubt)??
         {
-            Submitted::New(job) => Ok(answer
-                .await
-                .map_or(Submitted::New(job), Submitted::Answered)),
+            Submitted::New(job) => Ok(match answer.await {
+                Ok((answer, was_sent)) => Submitted::Answered { answer, was_sent },
+                Err(_) => Submitted::New(job),
+            }),
             repeat => Ok(repeat),
         }
     }
 
     async fn unless_in_doubt<T>(&self, write: impl Future<Output = T>) -> store::Result<T> {
         let outage = async {
-            self.store().unreachable().await;
+            self.0.store.unreachable().await;
             tokio::time::sleep(DOUBT).await;
         };
         tokio::select! {
@@ -248,8 +285,8 @@ impl Jobs {
                 "this Idempotency-Key was used with another method, URL, body or impersonated user",
             )),
             Err(StoreError::Uncertain) => Err(in_doubt()),
-            Ok(Accepted::Missed) => Err(self.refused("the draft or the key changed hands")),
-            Err(error) => Err(self.refused(error)),
+            Ok(Accepted::Missed) => Err(self.0.refused("the draft or the key changed hands")),
+            Err(error) => Err(self.0.refused(error)),
         }
     }
 }
@@ -268,7 +305,7 @@ fn unreadable(error: impl std::fmt::Display) -> Problem {
 }
 
 /// Makes the headers that came with an array right for each of its items.
-fn fit_for_items(request: &mut Request) -> Result<(), Problem> {
+fn fit_for_items(request: &mut JobRequest) -> Result<(), Problem> {
     if is_batch(&request.target) {
         return Err(Code::BadRequest.because(
             "a $batch cannot be split; aim the split at the table, and its items are packed",
@@ -298,10 +335,10 @@ fn fit_for_items(request: &mut Request) -> Result<(), Problem> {
 
 /// All that must be the same in a repeat, but for the body.
 fn fingerprint(pool: &str, call: &Call, split: Option<&Split>) -> Sha256 {
-    let impersonates = |(name, value): &(&http::HeaderName, &HeaderValue)| {
-        Privilege::of_header(name.as_ref(), value.as_bytes()) == Some(Privilege::Impersonation)
-    };
-    let users = call.headers.iter().filter(impersonates);
+    let users = call
+        .headers
+        .iter()
+        .filter(|(name, _)| Privilege::names_a_user(name));
     let mut users: Vec<_> = users
         .map(|(_, user)| user.as_bytes().to_ascii_lowercase())
         .collect();

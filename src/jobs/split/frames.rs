@@ -2,7 +2,7 @@
 
 use bytes::{Buf, Bytes, BytesMut};
 
-use super::run::Run;
+use crate::jobs::run::handle::Run;
 use crate::store::StoredBody;
 
 const LENGTH_BYTES: usize = size_of::<u32>();

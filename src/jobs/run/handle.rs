@@ -1,33 +1,40 @@
 //! One job in this replica's hands. Nothing is sent before it is recorded as being sent.
 
+use std::ops::Deref;
 use std::pin::pin;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
-use tracing::{error, info};
+use tracing::{debug, error, info};
 
-use super::reply::BufferedAnswer;
-use super::request::Request;
-use super::{Shared, fanout, single};
-use crate::pool::{self, Call, Failure, Pool, StreamedAnswer, Turn};
-use crate::store::{
-    self, Claim, Counts, Item, ItemState, Job, JobState, Kind, Recording, Step, Store, StoredBody,
-};
+use crate::background::unless_panicked;
+use crate::config::{Config, PoolConfig};
+use crate::dataverse::Links;
+use crate::jobs::context::{Context, Running};
+use crate::jobs::needs::{Hold, Needs};
+use crate::jobs::stored;
+use crate::pack::BufferedAnswer;
+use crate::pool::{self, Call, Failure, Pool, StreamedAnswer, Turn, map_answer};
+use crate::protocol::Protocol;
+use crate::store::{self, Claim, Counts, Item, ItemState, Job, Kind, Recording, Step, Store};
 use crate::wire::Problem;
 
-/// How long a job that this replica cannot run stays with it, so that it is not claimed in a tight loop.
-const UNREADABLE_PAUSE: Duration = Duration::from_secs(30);
-
 pub struct Run {
-    pub shared: Arc<Shared>,
-    pub claim: Claim,
-    /// As it stood when it was claimed.
-    pub job: Job,
-    /// Once cancelled, no further item starts; those in flight run to their end.
-    pub stop: CancellationToken,
-    progress: Mutex<(JobState, Counts)>,
+    pub context: Arc<Context>,
+    running: Arc<Running>,
+    /// Unset for a call whose caller waits, which was checked as a direct call is.
+    needs: OnceLock<Needs>,
+    hold: OnceLock<Hold>,
+}
+
+impl Deref for Run {
+    type Target = Running;
+
+    fn deref(&self) -> &Running {
+        &self.running
+    }
 }
 
 pub enum Delivery {
@@ -38,54 +45,85 @@ pub enum Delivery {
 }
 
 impl Run {
-    pub fn start(
-        shared: &Arc<Shared>,
+    pub fn new(
+        context: &Arc<Context>,
         claim: Claim,
         job: Job,
         stop: CancellationToken,
     ) -> Arc<Self> {
-        let run = Arc::new(Self {
-            shared: shared.clone(),
+        let progress = Mutex::new((job.state(), job.counts()));
+        let running = Arc::new(Running {
             claim,
-            progress: Mutex::new((job.state(), job.counts())),
             job,
             stop,
+            progress,
         });
-        shared.runs.lock().insert(claim, Arc::downgrade(&run));
-        shared.metrics.running.inc();
-        run
+        context.add_running(&running);
+        Arc::new(Self {
+            context: context.clone(),
+            running,
+            needs: OnceLock::new(),
+            hold: OnceLock::new(),
+        })
+    }
+
+    /// Runs `work`, and ends the job if that panics.
+    pub async fn guarding(&self, work: impl Future<Output = ()>) {
+        if unless_panicked(work).await.is_none() {
+            error!(job = %self.job.id, "a job's run has panicked; its calls in flight are unknown, and the rest is skipped");
+            self.record(Step::Abort).await;
+        }
+    }
+
+    /// From now on, nothing is sent unless the configuration meets these.
+    pub fn keep_to(&self, needs: Needs) -> &Needs {
+        self.needs.get_or_init(|| needs)
+    }
+
+    /// Stops the run unless `config`, and the `pool` that a call would go to, meet the job's needs.
+    pub fn may_send(&self, config: &Config, pool: Option<&PoolConfig>) -> bool {
+        let checked = self.needs.get().map_or(Ok(()), |needs| {
+            needs.check(config, &self.job)?;
+            pool.map_or(Ok(()), |pool| needs.check_url(pool))
+        });
+        if let Err(hold) = checked {
+            self.hold.get_or_init(|| hold);
+            self.stop.cancel();
+        }
+        checked.is_ok()
+    }
+
+    /// Gives back a job that has items left: to the queue, or to wait for a change of the configuration.
+    pub async fn put_down(&self) {
+        match (self.counts().pending, self.hold.get()) {
+            (0, _) => {}
+            (_, None) => self.record(Step::Release).await,
+            (_, Some(hold)) => {
+                debug!(job = %self.job.id, reason = %hold, "a job is held");
+                self.record(Step::Hold).await;
+                // A reload may have reviewed the held jobs just before this one joined them.
+                if self.may_send(&self.context.config.load_full(), None) {
+                    let _ = self.store().requeue([self.job.id].into()).await;
+                }
+            }
+        }
     }
 
     pub fn store(&self) -> &Store {
-        &self.shared.store
+        &self.context.store
     }
 
-    pub fn progress(&self) -> (JobState, Counts) {
-        *self.progress.lock()
+    pub fn counts(&self) -> Counts {
+        self.progress.lock().1
     }
 
     /// Stops the run if the pool has left the configuration.
     pub fn pool(&self) -> Option<Arc<Pool>> {
-        let pool = self.shared.pools.get(&self.job.pool);
+        let pool = self.context.pools.get(&self.job.pool);
         if pool.is_none() {
             self.stop.cancel();
         }
         pool
-    }
-
-    /// Runs a job from the queue to its end, or to a clean point and then back into the queue.
-    pub async fn queued(self: Arc<Self>, request: &[u8], input: StoredBody) {
-        match (Request::decode(request), self.job.kind) {
-            (Some(request), Kind::Call) => _ = single::run(&self, &request, &input).await,
-            (Some(request), Kind::Split) => _ = Box::pin(fanout::run(&self, request, input)).await,
-            (None, _) => {
-                error!(job = %self.job.id, "this version cannot read the job, and leaves it in the queue");
-                self.pause(UNREADABLE_PAUSE).await;
-            }
-        }
-        if self.progress().1.pending > 0 {
-            self.record(Step::Release).await;
-        }
     }
 
     /// Takes the call through the pool. `on_turn` hears how long it was queued.
@@ -93,24 +131,35 @@ impl Run {
         &self,
         pool: &Arc<Pool>,
         call: Call,
+        public_base: &Arc<str>,
         indexes: Arc<[u32]>,
         mut on_turn: impl FnMut(Duration),
     ) -> Delivery {
+        let target = call.target.clone();
         let mut exchange = pool.exchange(call);
-        loop {
+        let may_send = |pool: Option<&PoolConfig>| self.may_send(&self.context.config.load(), pool);
+        while may_send(None) {
             if !self.store().is_reachable() {
                 return unrecordable();
             }
             let turn = match self.stop.run_until_cancelled(exchange.turn()).await {
-                Some(Ok(turn)) if !self.stop.is_cancelled() => turn,
+                Some(Ok(turn)) if !self.stop.is_cancelled() && may_send(Some(turn.config())) => {
+                    turn
+                }
                 Some(Err(failure)) => return Delivery::Unsent(failure),
-                _ => return Delivery::Stopped,
+                _ => break,
             };
             on_turn(exchange.last_wait());
+            let (protocol, links) = (
+                Protocol::of(turn.config()),
+                Links::to_caller(turn.config().url.as_str(), public_base.clone()),
+            );
             match self.mark(turn, &indexes).await {
                 Ok(Some(turn)) => {
                     if let pool::Step::Done(result) = exchange.send(turn).await {
-                        return Delivery::Sent(result);
+                        return Delivery::Sent(map_answer(result, |answer| {
+                            protocol.relink(answer, links, target.as_str())
+                        }));
                     }
                 }
                 Ok(None) => {}
@@ -120,12 +169,13 @@ impl Run {
             self.record(Step::Sent(indexes.iter().map(pending).collect()))
                 .await;
         }
+        Delivery::Stopped
     }
 
     /// Records the items as being sent. Returns the turn unless that took too long to use it.
     async fn mark(&self, turn: Turn, indexes: &Arc<[u32]>) -> Result<Option<Turn>, Delivery> {
         let mut start = pin!(
-            self.shared
+            self.context
                 .writer
                 .record(self.claim, Step::Start(indexes.clone()))
         );
@@ -145,22 +195,27 @@ impl Run {
         Ok(turn.filter(|_| self.store().holds_lease(self.claim.owner)))
     }
 
+    /// Records what came of items that were started, or were not.
+    pub async fn record_items(&self, were_started: bool, items: Arc<[Item]>) {
+        if were_started {
+            self.record(Step::Sent(items)).await;
+        } else if items.iter().any(|it| it.state != ItemState::Pending) {
+            self.record(Step::Unsent(items)).await;
+        }
+    }
+
     /// Records a step, through any outage of the store.
     pub async fn record(&self, step: Step) {
-        if matches!(&step, Step::Unsent(items) if items.iter().all(|it| it.state == ItemState::Pending))
-        {
-            return;
-        }
         let store = self.store();
         let recording = store
-            .persist(|| self.shared.writer.record(self.claim, step.clone()))
+            .persist(|| self.context.writer.record(self.claim, step.clone()))
             .await;
         if self.note(recording.unwrap_or(Recording::Denied))
             && let Step::Sent(items) | Step::Unsent(items) = step
         {
             for alike in items.chunk_by(|a, b| a.state == b.state) {
-                if alike[0].state != ItemState::Pending {
-                    self.shared
+                if !matches!(alike[0].state, ItemState::Pending | ItemState::Unconfirmed) {
+                    self.context
                         .metrics
                         .ended(&self.job.pool, alike[0].state, alike.len());
                 }
@@ -176,7 +231,7 @@ impl Run {
         };
         *self.progress.lock() = (state, counts);
         if counts.pending == 0 {
-            self.shared.metrics.finished(&self.job.pool, state);
+            self.context.metrics.finished(&self.job.pool, state);
             if self.job.kind == Kind::Split {
                 let Counts {
                     total,
@@ -192,9 +247,9 @@ impl Run {
         true
     }
 
-    /// The item with its reply in the store.
-    pub async fn ended(&self, index: u32, state: ItemState, reply: &BufferedAnswer) -> Item {
-        let kept = reply.keep(self.store(), self.claim, index).await;
+    /// The item with its answer in the store.
+    pub async fn ended(&self, index: u32, state: ItemState, answer: &BufferedAnswer) -> Item {
+        let kept = stored::keep(answer, self.store(), self.claim, index).await;
         let answer =
             kept.inspect_err(|error| error!(job = %self.job.id, %error, "an answer is lost"));
         Item {
@@ -223,15 +278,7 @@ impl Run {
 
 impl Drop for Run {
     fn drop(&mut self) {
-        let mut runs = self.shared.runs.lock();
-        // A job that was released can be claimed again before its first run is dropped.
-        if runs
-            .get(&self.claim)
-            .is_some_and(|run| std::ptr::eq(run.as_ptr(), self))
-        {
-            runs.remove(&self.claim);
-        }
-        self.shared.metrics.running.dec();
+        self.context.remove_running(&self.running);
     }
 }
 
