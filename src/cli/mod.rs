@@ -1,7 +1,9 @@
 //! The commands, one file each.
 
 mod check;
+mod client;
 mod demo;
+mod files;
 mod init;
 mod logging;
 mod os;
@@ -23,7 +25,7 @@ enum Command {
     Demo(demo::Args),
     Init(init::Args),
     Check(check::Args),
-    Send(send::Args),
+    Send(Box<send::Args>),
     Simulate(Box<simulate::Args>),
 }
 
@@ -34,7 +36,7 @@ impl Command {
             Self::Demo(args) => demo::run(args).await,
             Self::Init(args) => init::run(args).await,
             Self::Check(args) => check::run(args).await,
-            Self::Send(args) => send::run(args).await,
+            Self::Send(args) => send::run(*args).await,
             Self::Simulate(args) => simulate::run(*args).await,
         }
     }

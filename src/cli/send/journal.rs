@@ -1,41 +1,54 @@
-//! What a run has done so far, kept beside the input so that the next run can go on from there.
+//! What a load has done so far, kept beside the input so that the next run can go on from there.
+//!
+//! The fields that version 0.1.0 did not write have defaults, so that its loads resume.
 
-use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
-use std::path::{Path, PathBuf};
+use std::collections::BTreeMap;
+use std::io;
+use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
 use serde::{Deserialize, Serialize};
 
-use crate::cli::os;
+use super::reader::Record;
+use super::reports::{Extent, Report, Reports, SetAside};
+use super::tally::Tally;
+use crate::cli::client::JobPath;
+use crate::cli::files;
 
-/// Why a record is set aside in a report file.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum SetAside {
-    /// Failed or skipped: safe to send again.
-    Failed,
-    Unknown,
-}
-
-impl SetAside {
-    pub const ALL: [Self; 2] = [Self::Failed, Self::Unknown];
-}
+/// The records of a chunk that did not succeed, by their place in it.
+pub type Failures = BTreeMap<usize, SetAside>;
 
 /// A chunk that the gateway may have accepted.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Submitted {
     pub len: u64,
-    pub job: Option<String>,
+    pub job: Option<JobPath>,
     /// False if version 0.1.0 made the job, which chose its records by another rule.
     #[serde(default)]
     pub holds_by_key: bool,
+    /// We have cancelled the job, or are about to, so what it skips is still to be sent.
+    #[serde(default)]
+    pub is_interrupted: bool,
+    #[serde(default)]
+    pub remainder: Option<Remainder>,
 }
 
-#[derive(Clone, Copy, Default, Serialize, Deserialize)]
-struct Report {
-    records: u64,
-    /// What the file holds past this length was written by a run that did not get to record it.
-    bytes: u64,
+/// What the interrupted jobs of a chunk have left.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Remainder {
+    pub interruptions: u32,
+    pub unsent: Vec<usize>,
+    pub failures: Failures,
+}
+
+/// The first records of a load show whether the rest is worth sending.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Trial {
+    #[default]
+    Open,
+    Failed,
+    /// The user has seen it fail, and has run the same command again.
+    Waived,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -45,54 +58,93 @@ struct State {
     done: u64,
     submitted: Option<Submitted>,
     halted: bool,
-    reports: [Report; SetAside::ALL.len()],
+    /// By [`Report`].
+    reports: Vec<Extent>,
+    /// An earlier run's reports have been moved out of the way.
+    #[serde(default)]
+    owns_reports: bool,
+    #[serde(default)]
+    trial: Trial,
+    #[serde(default)]
+    tally: Tally,
+    #[serde(default)]
+    jobs: Vec<String>,
 }
 
-pub struct Journal {
-    input: PathBuf,
+pub struct Journal<'a> {
+    pub reports: Reports<'a>,
+    /// Where this run has moved an earlier one's reports.
+    pub moved: Vec<PathBuf>,
+    path: PathBuf,
     state: State,
 }
 
-impl Journal {
-    /// `name` starts the idempotency keys of a new run; by default it is random.
-    pub fn open(input: &Path, fingerprint: String, name: Option<String>) -> anyhow::Result<Self> {
-        let name = name.unwrap_or_else(|| uuid::Uuid::new_v4().to_string());
-        let mut journal = Self {
-            input: input.to_owned(),
-            state: State {
-                name,
-                fingerprint,
-                ..State::default()
-            },
-        };
-        let path = journal.path();
-        if path.try_exists()? {
-            let unreadable = || {
-                format!(
-                    "{} is unreadable, so it is not known what was sent",
-                    path.display()
-                )
-            };
-            let earlier: State = serde_json::from_slice(&fs::read(&path).with_context(unreadable)?)
-                .with_context(unreadable)?;
-            ensure!(
-                earlier.fingerprint == journal.state.fingerprint,
-                "an unfinished run had other records, or another URL, method or header. Resume it as it \
-                 was, or delete {} to start over, which sends its records again",
+impl<'a> Journal<'a> {
+    /// `name` starts the idempotency keys of a new load; by default it is random.
+    pub fn open(
+        reports: Reports<'a>,
+        fingerprint: String,
+        name: Option<String>,
+    ) -> anyhow::Result<Self> {
+        let path = reports.input.text.path.with_added_extension("resume");
+        let earlier: Option<State> = files::read_json(&path).with_context(|| {
+            format!(
+                "{} is unreadable, so it is not known what was sent",
                 path.display()
-            );
-            journal.state = earlier;
+            )
+        })?;
+        let mut state = State {
+            name: name.unwrap_or_else(|| uuid::Uuid::new_v4().to_string()),
+            fingerprint,
+            ..State::default()
+        };
+        // A failed trial wrote no record, so any command may start from the first.
+        let concerns_us =
+            |it: &State| it.trial != Trial::Failed || it.fingerprint == state.fingerprint;
+        match earlier.filter(concerns_us) {
+            Some(earlier) if earlier.trial == Trial::Failed => {
+                state.name = format!("{}-again", earlier.name);
+                state.trial = Trial::Waived;
+            }
+            Some(earlier) => {
+                ensure!(
+                    earlier.fingerprint == state.fingerprint,
+                    "an unfinished run had other records, or another URL, method or header. Resume it as it \
+                     was, or delete {} to start over, which sends its records again",
+                    path.display()
+                );
+                state = earlier;
+            }
+            None => {}
         }
-        Ok(journal)
+        state.owns_reports |= state.done > 0;
+        state.reports.resize(Report::ALL.len(), Extent::default());
+        Ok(Self {
+            reports,
+            moved: Vec::new(),
+            path,
+            state,
+        })
     }
 
     pub fn has_begun(&self) -> bool {
         self.state.done > 0 || self.state.submitted.is_some()
     }
 
-    /// How many records, from the first, have their outcome.
+    /// How many records, from the first, have their outcome in the reports.
     pub fn done(&self) -> u64 {
         self.state.done
+    }
+
+    /// With those that an interrupted chunk has ended.
+    pub fn ended(&self) -> u64 {
+        let in_chunk = |it: &Submitted| {
+            Some(
+                it.len
+                    .saturating_sub(it.remainder.as_ref()?.unsent.len() as u64),
+            )
+        };
+        self.state.done + self.submitted().and_then(in_chunk).unwrap_or(0)
     }
 
     pub fn submitted(&self) -> Option<&Submitted> {
@@ -104,136 +156,99 @@ impl Journal {
         self.state.halted
     }
 
-    /// The same in every run that submits the next chunk.
+    pub fn trial(&self) -> Trial {
+        self.state.trial
+    }
+
+    pub fn tally(&self) -> &Tally {
+        &self.state.tally
+    }
+
+    pub fn job_ids(&self) -> &[String] {
+        &self.state.jobs
+    }
+
+    pub fn records_in(&self, report: Report) -> u64 {
+        self.state.reports[report as usize].records
+    }
+
+    /// The same in every run that submits the next job.
     pub fn idempotency_key(&self) -> String {
-        format!("{}-{}", self.state.name, self.state.done)
+        let key = format!("{}-{}", self.state.name, self.state.done);
+        match self.submitted().and_then(|it| it.remainder.as_ref()) {
+            Some(remainder) => format!("{key}-{}", remainder.interruptions),
+            None => key,
+        }
     }
 
     pub fn set_submitted(&mut self, submitted: Option<Submitted>) -> anyhow::Result<()> {
+        let id = submitted
+            .as_ref()
+            .and_then(|it| it.job.as_ref())
+            .map(JobPath::id);
+        if let Some(id) = id.filter(|&id| self.state.jobs.last().is_none_or(|last| last != id)) {
+            self.state.jobs.push(id.to_owned());
+        }
         self.state.submitted = submitted;
         self.save()
     }
 
-    /// Records the end of the next chunk; `None` is a success.
+    /// Records the end of the next chunk.
     pub fn settle(
         &mut self,
-        chunk: &[Vec<u8>],
-        outcomes: &[Option<SetAside>],
+        chunk: &[Record],
+        failures: &Failures,
         halts: bool,
     ) -> anyhow::Result<()> {
-        for outcome in SetAside::ALL {
-            let records = chunk
-                .iter()
-                .zip(outcomes)
-                .filter(|(_, found)| **found == Some(outcome));
-            let path = self.report_path(outcome);
-            let report = &mut self.state.reports[outcome as usize];
-            report
-                .append(&path, records.map(|(record, _)| record.as_slice()))
-                .with_context(|| format!("writing {}", path.display()))?;
+        if !self.state.owns_reports {
+            self.moved = self
+                .reports
+                .move_earlier()
+                .context("moving an earlier run's reports")?;
+            self.state.owns_reports = true;
+            self.save()?;
+        }
+        let records = failures
+            .iter()
+            .filter_map(|(&place, it)| Some((chunk.get(place)?, it)));
+        let records: Vec<_> = records.collect();
+        for (report, extent) in Report::ALL.into_iter().zip(&mut self.state.reports) {
+            self.reports.append(report, extent, &records)?;
+        }
+        for (record, set_aside) in records {
+            self.state.tally.add(record.row, &set_aside.reason);
         }
         self.state.done += chunk.len() as u64;
         self.state.halted |= halts;
         self.set_submitted(None)
     }
 
-    pub fn set_aside(&self, outcome: SetAside) -> u64 {
-        self.state.reports[outcome as usize].records
+    /// The next run sends the same records again, so a file of them would invite sending them twice.
+    pub fn fail_trial(&mut self) -> anyhow::Result<()> {
+        self.state.trial = Trial::Failed;
+        self.save()?;
+        Ok(files::remove(&self.reports.path(Report::Failed))?)
     }
 
     /// Calls `each` with every record that has been set aside.
-    pub fn read_reports(&self, mut each: impl FnMut(&[u8])) -> anyhow::Result<()> {
-        for (outcome, report) in SetAside::ALL
+    pub fn read_reports(&self, mut each: impl FnMut(Record)) -> anyhow::Result<()> {
+        [Report::Failed, Report::Unknown]
             .into_iter()
-            .zip(self.state.reports)
-            .filter(|(_, report)| report.records > 0)
-        {
-            let path = self.report_path(outcome);
-            let file = File::open(&path)
-                .ok()
-                .filter(|file| file.metadata().is_ok_and(|file| file.len() >= report.bytes));
-            let file = file.with_context(|| {
-                format!(
-                    "put {} back as it was: the unfinished run needs it",
-                    path.display()
-                )
-            })?;
-            for line in BufReader::new(file.take(report.bytes)).split(b'\n') {
-                each(&line?);
-            }
-        }
-        Ok(())
-    }
-
-    pub fn report_path(&self, outcome: SetAside) -> PathBuf {
-        self.input.with_added_extension(match outcome {
-            SetAside::Failed => "failed.jsonl",
-            SetAside::Unknown => "unknown.jsonl",
-        })
+            .try_for_each(|report| {
+                self.reports
+                    .read(report, self.state.reports[report as usize], &mut each)
+            })
     }
 
     pub fn close(self) -> io::Result<()> {
-        remove(&self.path())
-    }
-
-    fn path(&self) -> PathBuf {
-        self.input.with_added_extension("resume")
+        files::remove(&self.path)
     }
 
     fn save(&self) -> anyhow::Result<()> {
-        let path = self.path();
-        let write = || {
-            if !self.has_begun() {
-                return remove(&path);
-            }
-            // One name for every draft, so that the next save clears up after a killed one.
-            let draft = path.with_added_extension("new");
-            let mut file = os::open_private(&draft)?;
-            file.set_len(0)?;
-            file.write_all(&serde_json::to_vec(&self.state)?)?;
-            file.sync_all()?;
-            fs::rename(draft, &path)?;
-            os::sync_folder_of(&path)
-        };
-        write().with_context(|| format!("writing {}", path.display()))
-    }
-}
-
-impl Report {
-    fn append<'a>(
-        &mut self,
-        path: &Path,
-        records: impl Iterator<Item = &'a [u8]>,
-    ) -> io::Result<()> {
-        let mut lines = Vec::new();
-        for record in records {
-            // In JSON, a line break can only be white space between tokens.
-            lines.extend(
-                record
-                    .iter()
-                    .filter(|byte| !b"\r\n".contains(byte))
-                    .chain(b"\n"),
-            );
-            self.records += 1;
-        }
-        if self.records == 0 {
-            return remove(path);
-        }
-        let mut file = os::open_private(path)?;
-        file.set_len(self.bytes)?;
-        file.seek(SeekFrom::End(0))?;
-        file.write_all(&lines)?;
-        self.bytes += lines.len() as u64;
-        file.sync_all()
-    }
-}
-
-fn remove(path: &Path) -> io::Result<()> {
-    fs::remove_file(path).or_else(|error| {
-        if error.kind() == io::ErrorKind::NotFound {
-            Ok(())
+        if self.has_begun() {
+            files::replace(&self.path, &serde_json::to_vec(&self.state)?)
         } else {
-            Err(error)
+            Ok(files::remove(&self.path)?)
         }
-    })
+    }
 }

@@ -56,6 +56,14 @@ impl Header {
         }
     }
 
+    /// The same header, in a file that starts with it.
+    pub fn at_top(&self) -> Self {
+        Self {
+            row: 1,
+            ..self.clone()
+        }
+    }
+
     /// The lowest is the likeliest header.
     fn rank(&self, is_known: &dyn Fn(&str) -> bool) -> impl Ord + use<> {
         let known = self.names.iter().filter(|name| is_known(name)).count();

@@ -1,70 +1,15 @@
-//! `dvgate send`, run as the real binary.
+//! `dvgate send` with JSON: its reports, and stopping and resuming.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
-use std::process::Stdio;
 
 use dvgate::simulator::{FAILING_VALUE, Fault, Settings};
 use http::Method;
 use serde_json::{Value, json};
-use tempfile::TempDir;
-use tokio::process::Command;
 
-use crate::support::{KEY, Mock, Plan, Rig, ms, reply, until};
-
-const UPSERT: &str = "accounts(accountnumber='{accountnumber}')";
-
-/// A folder with the file `in`.
-struct Desk(TempDir);
-
-impl Desk {
-    fn with(content: impl AsRef<[u8]>) -> Self {
-        let desk = Self(TempDir::new().unwrap());
-        desk.write("in", content);
-        desk
-    }
-
-    fn write(&self, name: &str, content: impl AsRef<[u8]>) {
-        fs::write(self.0.path().join(name), content).unwrap();
-    }
-
-    fn read(&self, name: &str) -> String {
-        fs::read_to_string(self.0.path().join(name)).unwrap_or_default()
-    }
-
-    fn file_count(&self) -> usize {
-        fs::read_dir(&self.0).unwrap().count()
-    }
-
-    fn command(&self, url: &str, options: &str) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_dvgate"));
-        command
-            .args(["send", "in", url])
-            .args(options.split_whitespace());
-        command
-            .current_dir(&self.0)
-            .env("DVGATE_KEY", KEY)
-            .stdout(Stdio::null())
-            .stderr(Stdio::null())
-            .kill_on_drop(true);
-        command
-    }
-
-    /// Checks the exit status, and that the output holds `says`.
-    async fn send(&self, url: &str, options: &str, status: i32, says: &str) {
-        expect(&mut self.command(url, options), status, says).await;
-    }
-}
-
-async fn expect(command: &mut Command, status: i32, says: &str) {
-    let output = command.output().await.unwrap();
-    let said = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
-    assert!(
-        output.status.code() == Some(status) && said.contains(says),
-        "{}: {said}",
-        output.status
-    );
-}
+use super::desk::{Desk, expect, interrupt};
+use super::{UPSERT, names, rig};
+use crate::support::{KEY, Mock, Plan, Rig, ms, odata_error, reply, until};
 
 fn account(number: &str, name: &str) -> Value {
     json!({ "accountnumber": number, "name": name })
@@ -81,20 +26,6 @@ fn numbered(count: usize) -> Vec<Value> {
     (0..count)
         .map(|n| json!({ "name": format!("{n:05}") }))
         .collect()
-}
-
-fn names(rig: &Rig) -> Vec<String> {
-    let rows = rig.simulator.rows("accounts");
-    let mut names: Vec<_> = rows
-        .iter()
-        .map(|row| row["name"].as_str().unwrap().to_owned())
-        .collect();
-    names.sort();
-    names
-}
-
-async fn rig() -> Rig {
-    Rig::start(Settings::default(), Plan::users(2)).await
 }
 
 #[tokio::test]
@@ -119,7 +50,13 @@ async fn a_failed_record_is_set_aside_with_the_later_ones_for_its_url() {
     let failed = desk.read("in.failed.jsonl");
     let set_aside: Vec<Value> = failed.lines().map(|line| line.parse().unwrap()).collect();
     assert_eq!(set_aside, [1, 3, 4].map(|index| records[index].clone()));
-    assert_eq!(desk.file_count(), 2);
+    assert_eq!(desk.files(), ["in", "in.errors.csv", "in.failed.jsonl"]);
+    assert_eq!(desk.column("in.errors.csv", "row"), ["2", "4", "5"]);
+    assert_eq!(desk.column("in.errors.csv", "status"), ["400", "", "400"]);
+    assert_eq!(
+        desk.column("in.errors.csv", "code")[..2],
+        ["0x80040265", "skipped"]
+    );
 
     desk.write(
         "in",
@@ -128,16 +65,28 @@ async fn a_failed_record_is_set_aside_with_the_later_ones_for_its_url() {
     desk.send(&rig.url(UPSERT), "--method PATCH", 0, "2 of 2")
         .await;
     assert_eq!(names(&rig), ["later", "é"]);
-    assert_eq!(desk.file_count(), 1, "the report of the first run is stale");
+    assert_eq!(desk.files(), ["in", "in.errors.1.csv", "in.failed.1.jsonl"]);
+    assert_eq!(desk.read("in.failed.1.jsonl"), failed);
 }
 
 #[tokio::test]
 async fn every_failure_is_reported_however_many_pages_they_fill() {
     let rig = rig().await;
     let records = lines(&numbered(2500));
-    let desk = Desk::with(&records);
-    desk.send(&rig.url(UPSERT), "-X PATCH", 1, "2,500 failed")
+    let desk = Desk::with(lines(&[account("a", "a")]) + &records);
+    let said = desk
+        .send(&rig.url(UPSERT), "-X PATCH", 1, "2,500 failed")
         .await;
+    assert!(
+        said.contains("2,500  400: ") && said.contains("first in row 2"),
+        "{said}"
+    );
+    let jobs = said.lines().find_map(|line| line.strip_prefix("Jobs: "));
+    for job in jobs.unwrap().split(' ') {
+        let status = rig.get(&format!("/_dvgate/jobs/{job}")).send().await;
+        assert_eq!(status.unwrap().status(), 200);
+    }
+    assert_eq!(desk.column("in.errors.csv", "row").len(), 2500);
     assert!(desk.read("in.failed.jsonl") == records);
 }
 
@@ -173,7 +122,8 @@ async fn a_write_without_an_answer_is_kept_apart_from_the_failed_ones() {
     .await;
     assert_eq!(names(&rig), ["00000", "00001"]);
     assert_eq!(desk.read("in.unknown.jsonl"), lines(&records[..1]));
-    assert_eq!(desk.file_count(), 2);
+    assert_eq!(desk.files(), ["in", "in.errors.csv", "in.unknown.jsonl"]);
+    assert_eq!(desk.column("in.errors.csv", "code"), ["outcome_unknown"]);
 }
 
 #[tokio::test]
@@ -188,16 +138,24 @@ async fn a_mistake_sends_nothing_and_leaves_nothing_behind() {
         "in",
         lines(&vec![json!({ "name": "x".repeat(1 << 20) }); 8]),
     );
-    expect(desk.command(&url, "").env("DVGATE_KEY", "wrong"), 1, "401").await;
     expect(
-        desk.command(&url, "").env_remove("DVGATE_KEY"),
+        desk.send_command(&url, "").env("DVGATE_KEY", "wrong"),
+        1,
+        "401",
+    )
+    .await;
+    expect(
+        desk.send_command(&url, "").env_remove("DVGATE_KEY"),
         1,
         "set DVGATE_KEY",
     )
     .await;
     desk.send(&url, "-H CallerObjectId:1", 1, "403").await;
+    desk.send(&url, "-X get", 1, "dvgate export").await;
+    desk.send(&rig.url(UPSERT), "-X PATCH", 1, "field \"accountnumber\"")
+        .await;
     assert!(names(&rig).is_empty());
-    assert_eq!(desk.file_count(), 1);
+    assert_eq!(desk.files(), ["in"]);
 }
 
 #[tokio::test]
@@ -217,7 +175,7 @@ async fn a_run_that_is_killed_again_and_again_sends_each_record_once() {
     for (round, size) in [7, 3, 11, 5, 9].into_iter().enumerate() {
         let written = names(&rig).len();
         let mut run = desk
-            .command(&url, &format!("--records-per-job {size}"))
+            .send_command(&url, &format!("--records-per-job {size}"))
             .spawn()
             .unwrap();
         until("progress", async || names(&rig).len() > written + 10).await;
@@ -247,7 +205,8 @@ async fn a_run_that_is_killed_again_and_again_sends_each_record_once() {
             .collect::<Vec<_>>()
     );
     assert_eq!(desk.read("in.failed.jsonl"), lines(failed));
-    assert_eq!(desk.file_count(), 2);
+    assert_eq!(desk.files(), ["in", "in.errors.csv", "in.failed.jsonl"]);
+    assert_eq!(desk.column("in.errors.csv", "row").len(), 40);
 }
 
 #[tokio::test]
@@ -274,21 +233,22 @@ async fn a_lost_ticket_is_asked_for_again_and_the_key_follows_no_link() {
         seen[0].headers()["idempotency-key"],
         seen[1].headers()["idempotency-key"]
     );
+    assert_eq!(seen[0].headers()["dvgate-label"], "in");
     assert_eq!(seen[4].uri(), "/_dvgate/jobs/7/items?from=1");
     assert_eq!(desk.read("in.failed.jsonl"), "2\n");
     assert!(elsewhere.seen().is_empty());
 }
 
 #[tokio::test]
-async fn files_of_records_are_private_even_if_they_existed() {
+async fn files_of_records_are_private() {
     let rig = rig().await;
     rig.simulator
         .inject(Fault::DropAfterExecuting.times(1).on_writes());
     let desk = Desk::with(lines(&[account("a", "a"), account("b", FAILING_VALUE)]));
-    desk.write("in.unknown.jsonl", "");
+
     desk.send(&rig.url("accounts"), "--records-per-job 1", 1, "0 of 2")
         .await;
-    for name in ["in.failed.jsonl", "in.unknown.jsonl"] {
+    for name in ["in.errors.csv", "in.failed.jsonl", "in.unknown.jsonl"] {
         let permissions = desk.0.path().join(name).metadata().unwrap().permissions();
         assert_eq!(permissions.mode() & 0o777, 0o600, "{name}");
     }
@@ -323,7 +283,7 @@ async fn a_run_of_the_released_version_resumes_and_sends_nothing_twice() {
 
         // The fixture is bound to its URL, which reaches this test's port as a proxy.
         let url = format!("http://gateway.invalid/api/data/v9.2/{UPSERT}");
-        let mut command = desk.command(&url, "-X PATCH -H Dvgate-Parallelism:1");
+        let mut command = desk.send_command(&url, "-X PATCH -H Dvgate-Parallelism:1");
         let command = command.env_clear().env("DVGATE_KEY", KEY);
         expect(command.env("HTTP_PROXY", rig.origin()), 1, "4 of 7").await;
 
@@ -357,4 +317,154 @@ async fn a_failure_holds_back_its_record_however_the_key_is_spelled() {
         assert_eq!(names(&rig), ["another"]);
         assert_eq!(desk.read("in.failed.jsonl"), lines(&records[..2]));
     }
+}
+
+#[tokio::test]
+async fn json_loads_as_tools_export_it() {
+    let two = json!([{ "name": "a" }, { "name": "é" }]);
+    let utf16 = |text: String| -> Vec<u8> {
+        let marked = format!("\u{feff}{text}");
+        marked.encode_utf16().flat_map(u16::to_le_bytes).collect()
+    };
+    let page = json!({ "@odata.context": "https://org.example/$metadata#accounts", "value": two });
+    let windows_1252 = b"[{\"name\":\"a\"},{\"name\":\"\xE9\"}]".to_vec();
+    let files = [
+        (format!("{:#}", two[1]).into_bytes(), "", &["é"][..]),
+        (
+            json!({ "value": two, "Count": 2 }).to_string().into(),
+            "",
+            &["a", "é"],
+        ),
+        (format!("{page:#}").into(), "", &["a", "é"]),
+        (utf16(format!("{two:#}\r\n")), "", &["a", "é"]),
+        (windows_1252.clone(), "--encoding windows-1252", &["a", "é"]),
+    ];
+    let rig = rig().await;
+    for (number, (content, options, expected)) in files.into_iter().enumerate() {
+        let set = format!("things{number}s");
+        Desk::with(content)
+            .send(&rig.url(&set), options, 0, "succeeded")
+            .await;
+        let rows = rig.simulator.rows(&set);
+        let mut names: Vec<_> = rows
+            .iter()
+            .map(|row| row["name"].as_str().unwrap())
+            .collect();
+        names.sort_unstable();
+        assert_eq!(names, expected, "file {number}");
+    }
+
+    let url = rig.url("accounts");
+    Desk::with(windows_1252)
+        .send(&url, "", 1, "--encoding windows-1252")
+        .await;
+    Desk::with(json!({ "rows": two }).to_string())
+        .send(&url, "", 1, "Dvgate-Split-On: /rows")
+        .await;
+    Desk::with(b"PK\x03\x04")
+        .send(&url, "", 1, "save it as CSV UTF-8")
+        .await;
+    assert!(names(&rig).is_empty());
+}
+
+#[tokio::test]
+async fn a_plain_list_of_ids_is_enough_for_a_delete() {
+    let rig = rig().await;
+    let ids = rig.simulator.seed("accounts", numbered(7));
+    let url = rig.url("accounts({accountid})");
+    for list in [
+        format!("{}\r\n\r\n{}\r\n", ids[0], ids[1].braced()),
+        json!(ids[2..4]).to_string(),
+        format!("AccountId\n{}\n{}", ids[4], ids[5]),
+    ] {
+        Desk::with(list).send(&url, "-X DELETE", 0, "2 of 2").await;
+    }
+    assert_eq!(names(&rig), ["00006"]);
+}
+
+#[tokio::test]
+async fn a_load_whose_first_records_all_fail_alike_stops_and_keeps_earlier_reports() {
+    let rig = rig().await;
+    let (url, desk) = (rig.url("accounts"), Desk::with(lines(&numbered(250))));
+    desk.write("in.failed.jsonl", "real failures");
+    rig.simulator
+        .inject(Fault::MissingPrivilege.times(u64::MAX).on_writes());
+    desk.send(&url, "", 1, "first 100 records all failed alike")
+        .await;
+    assert_eq!(desk.column("in.errors.csv", "status"), ["403"; 100]);
+    assert_eq!(desk.read("in.failed.1.jsonl"), "real failures");
+
+    rig.simulator.clear_faults();
+    desk.send(&url, "", 0, "250 of 250").await;
+    assert_eq!(names(&rig).len(), 250);
+    assert_eq!(desk.files(), ["in", "in.errors.2.csv", "in.failed.1.jsonl"]);
+}
+
+#[tokio::test]
+async fn a_dry_run_sends_nothing_and_a_limit_leaves_the_rest_for_later() {
+    let rig = rig().await;
+    let (url, desk) = (rig.url("accounts"), Desk::with(lines(&numbered(5))));
+    let shown = r#"POST /api/data/v9.2/accounts {"name":"00000"}"#;
+    desk.send(&url, "--dry-run", 0, shown).await;
+    assert!(names(&rig).is_empty());
+    desk.send(&url, "--limit 2", 0, "3 are left").await;
+    assert_eq!(names(&rig), ["00000", "00001"]);
+    desk.send(&url, "", 0, "5 of 5").await;
+    assert_eq!(names(&rig).len(), 5);
+    assert_eq!(desk.files(), ["in"]);
+}
+
+#[tokio::test]
+async fn an_interrupt_stops_the_job_at_the_gateway_and_nothing_is_sent_twice() {
+    let settings = Settings {
+        latency: ms(50),
+        ..Settings::default()
+    };
+    let rig = Rig::start(settings, Plan::users(2)).await;
+    let mut records = numbered(2000);
+    records[101]["description"] = FAILING_VALUE.into();
+    let (url, desk) = (rig.url("accounts"), Desk::with(lines(&records)));
+    let options = "-H Dvgate-Parallelism:2 -H Dvgate-Batch-Size:5";
+    for _ in 0..2 {
+        let written = names(&rig).len();
+        let run = desk.send_command(&url, options).spawn().unwrap();
+        until("progress", async || names(&rig).len() > written + 110).await;
+        interrupt(run).await;
+        let jobs = rig.get("/_dvgate/jobs").send().await.unwrap();
+        let jobs: Value = jobs.json().await.unwrap();
+        let newest = &jobs["value"][0];
+        assert!(
+            newest["state"] == "cancelled" && newest["pending"] == 0,
+            "{newest}"
+        );
+    }
+    rig.simulator.configure(|settings| settings.latency = ms(0));
+    desk.send(&url, options, 1, "1,999 of 2,000").await;
+    assert_eq!(desk.read("in.failed.jsonl"), lines([&records.remove(101)]));
+    assert!(
+        names(&rig)
+            .iter()
+            .eq(records.iter().map(|it| it["name"].as_str().unwrap()))
+    );
+}
+
+#[tokio::test]
+async fn a_reason_is_no_formula_and_an_unfit_key_is_explained() {
+    let json = [("content-type", "application/json")];
+    let service = Mock::start(move |_, _| reply(400, &json, odata_error("0x1", "=1+1"))).await;
+    let rig = Rig::start(Settings::default(), Plan::users(1).url(&service.url)).await;
+    let desk = Desk::with(lines(&[account("A-1", "a"), account("A/1", "b")]));
+    desk.send(
+        &rig.url(UPSERT),
+        "-X PATCH --records-per-job 1",
+        1,
+        "0 of 2",
+    )
+    .await;
+    let messages = desk.column("in.errors.csv", "message");
+    assert_eq!(messages[0], "'=1+1");
+    assert!(
+        messages[1].starts_with("Dataverse cannot take"),
+        "{messages:?}"
+    );
 }
