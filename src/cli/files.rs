@@ -1,4 +1,4 @@
-//! The small files in which a command keeps its progress, whole even after a crash.
+//! Changes to files that a crash leaves either done or undone.
 
 use std::fs;
 use std::io::{self, Write};
@@ -6,6 +6,7 @@ use std::path::Path;
 
 use anyhow::Context;
 use serde::de::DeserializeOwned;
+use tempfile::TempPath;
 
 use super::os;
 
@@ -21,6 +22,13 @@ pub fn replace(path: &Path, content: &[u8]) -> anyhow::Result<()> {
         os::sync_folder_of(path)
     };
     write().with_context(|| format!("writing {}", path.display()))
+}
+
+pub fn rename_unless_taken(from: &Path, to: &Path) -> io::Result<()> {
+    let mut from = TempPath::try_from_path(from)?;
+    from.disable_cleanup(true);
+    from.persist_noclobber(to)?;
+    os::sync_folder_of(to)
 }
 
 /// `None` if there is no such file.

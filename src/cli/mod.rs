@@ -3,6 +3,7 @@
 mod check;
 mod client;
 mod demo;
+mod export;
 mod files;
 mod init;
 mod logging;
@@ -26,6 +27,7 @@ enum Command {
     Init(init::Args),
     Check(check::Args),
     Send(Box<send::Args>),
+    Export(export::Args),
     Simulate(Box<simulate::Args>),
 }
 
@@ -37,6 +39,7 @@ impl Command {
             Self::Init(args) => init::run(args).await,
             Self::Check(args) => check::run(args).await,
             Self::Send(args) => send::run(*args).await,
+            Self::Export(args) => export::run(args).await,
             Self::Simulate(args) => simulate::run(*args).await,
         }
     }

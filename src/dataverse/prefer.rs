@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use http::header::InvalidHeaderValue;
 use http::{HeaderMap, HeaderName, HeaderValue};
 
 use super::text::after;
@@ -20,26 +21,50 @@ pub fn add_missing(headers: &mut HeaderMap, preferences: &HeaderValue) {
     headers.insert(PREFER, all.unwrap_or_else(|| preferences.clone()));
 }
 
+/// Asks for these annotations, beside those that `headers` asks for.
+pub fn add_annotations(
+    headers: &mut HeaderMap,
+    annotations: &str,
+) -> Result<(), InvalidHeaderValue> {
+    let is_annotations = |it: &&[u8]| name_of(it) == b"include-annotations";
+    let lists = headers.get_all(PREFER).iter();
+    let asked = lists.flat_map(preferences).find(is_annotations);
+    let asked = String::from_utf8_lossy(asked.unwrap_or_default());
+    let list = match asked
+        .split_once('=')
+        .map(|(_, list)| list.trim_matches([' ', '"']))
+    {
+        Some("*") => return Ok(()),
+        Some(asked) => format!("{asked},{annotations}"),
+        None => annotations.to_owned(),
+    };
+    impose(
+        headers,
+        &format!("odata.include-annotations=\"{list}\"").try_into()?,
+    );
+    Ok(())
+}
+
 /// One list, with only the first preference of each name.
 fn joined<'a>(lists: impl Iterator<Item = &'a HeaderValue>) -> Option<HeaderValue> {
-    let mut names = HashSet::new();
-    let preferences = lists.flat_map(|list| {
-        let mut quoted = false;
-        list.as_bytes().split(move |&byte| {
-            quoted ^= byte == b'"';
-            byte == b',' && !quoted
-        })
-    });
-    let is_first = |preference: &&[u8]| {
-        let name = preference
-            .split(|byte| b"=; ".contains(byte))
-            .next()
-            .unwrap_or_default();
-        !name.is_empty() && names.insert(after(name, "odata.").unwrap_or(name).to_ascii_lowercase())
-    };
-    let kept: Vec<_> = preferences
-        .map(<[u8]>::trim_ascii)
-        .filter(is_first)
-        .collect();
+    let mut names = HashSet::from([Vec::new()]);
+    let is_first = |preference: &&[u8]| names.insert(name_of(preference));
+    let kept: Vec<_> = lists.flat_map(preferences).filter(is_first).collect();
     HeaderValue::from_bytes(&kept.join(&b',')).ok()
+}
+
+fn preferences(list: &HeaderValue) -> impl Iterator<Item = &[u8]> {
+    let mut quoted = false;
+    let is_separator = move |&byte: &u8| {
+        quoted ^= byte == b'"';
+        byte == b',' && !quoted
+    };
+    list.as_bytes().split(is_separator).map(<[u8]>::trim_ascii)
+}
+
+/// In lower case, and without the optional `odata.`.
+fn name_of(preference: &[u8]) -> Vec<u8> {
+    let mut words = preference.split(|byte| b"=; ".contains(byte));
+    let name = words.next().unwrap_or_default();
+    after(name, "odata.").unwrap_or(name).to_ascii_lowercase()
 }

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use serde_json::value::RawValue;
 
+use super::fetch_xml;
 use crate::dataverse::is_batch;
 use crate::wire::has_dot_segment;
 
@@ -146,7 +147,7 @@ impl Template {
             target.push_str(&field.lead);
             match self.dialect {
                 UrlDialect::OData if field.in_xml => {
-                    target.extend(utf8_percent_encode(&escape_xml(&value), RESERVED));
+                    target.extend(utf8_percent_encode(&fetch_xml::escape(&value), RESERVED));
                 }
                 UrlDialect::OData if field.in_quotes => {
                     target.extend(utf8_percent_encode(
@@ -196,24 +197,6 @@ fn is_fetch_xml(parameter: &str) -> bool {
                 .trim_start_matches(['\'', ' ', '+'])
                 .starts_with("<fetch")
     })
-}
-
-/// Right in an element's text, and in an attribute with either kind of quote.
-fn escape_xml(value: &str) -> String {
-    let mut escaped = String::with_capacity(value.len());
-    for letter in value.chars() {
-        match letter {
-            '&' => escaped.push_str("&amp;"),
-            '<' => escaped.push_str("&lt;"),
-            '>' => escaped.push_str("&gt;"),
-            '"' => escaped.push_str("&quot;"),
-            '\'' => escaped.push_str("&apos;"),
-            // In an attribute, a parser would turn these into spaces.
-            '\t' | '\n' | '\r' => escaped.push_str(&format!("&#{};", u32::from(letter))),
-            _ => escaped.push(letter),
-        }
-    }
-    escaped
 }
 
 fn is_bare_literal(value: &str) -> bool {

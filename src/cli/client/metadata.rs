@@ -16,6 +16,7 @@ pub struct Table {
     pub logical_name: String,
     pub entity_set_name: Option<String>,
     pub primary_id_attribute: Option<String>,
+    pub table_type: Option<String>,
 }
 
 #[derive(Clone, Deserialize)]

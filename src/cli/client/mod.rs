@@ -7,7 +7,7 @@ mod metadata;
 mod reason;
 mod web_api;
 
-pub use self::gateway::GatewayClient;
+pub use self::gateway::{CallError, GatewayClient};
 pub use self::headers::{describe_call, parse_headers};
 pub use self::jobs::{JobPath, POLLS, Status};
 pub use self::metadata::{Attribute, Metadata, Relationship, Table};

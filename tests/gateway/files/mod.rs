@@ -1,7 +1,8 @@
-//! `dvgate send`, run as the real binary.
+//! `dvgate send` and `dvgate export`, run as the real binary.
 
 mod csv;
 mod desk;
+mod export;
 mod send;
 
 use dvgate::simulator::Settings;
