@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use axum::serve::Listener;
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
@@ -16,9 +15,12 @@ use tokio_util::sync::CancellationToken;
 use super::gauges::Gauges;
 use super::watched::{Admin, Watched};
 use super::{history, routes};
+use crate::front::Connections;
+use crate::wire::descriptors;
 
 /// Also ends a kept-alive connection that has gone quiet.
 const HEADER_TIMEOUT: Duration = Duration::from_secs(10);
+const LARGEST_HEAD: usize = 32 << 10;
 
 impl Admin {
     pub fn new(mut registry: Registry, watched: Watched) -> Self {
@@ -50,16 +52,22 @@ impl Admin {
         }
     }
 
-    async fn accept(self: &Arc<Self>, mut listener: TcpListener, stop: &CancellationToken) {
+    async fn accept(self: &Arc<Self>, listener: TcpListener, stop: &CancellationToken) {
         let service = TowerToHyperService::new(routes::all(self.clone()));
         let mut http = http1::Builder::new();
         http.timer(TokioTimer::new())
-            .header_read_timeout(HEADER_TIMEOUT);
+            .header_read_timeout(HEADER_TIMEOUT)
+            .max_buf_size(LARGEST_HEAD);
+        let connections = Connections::new(descriptors::for_admin());
         loop {
-            // axum's `accept` waits out a lack of file descriptors.
-            let (tcp, _) = Listener::accept(&mut listener).await;
+            let (tcp, peer) = connections.accept(&listener).await;
             let connection = http.serve_connection(TokioIo::new(tcp), service.clone());
-            tokio::spawn(stop.clone().run_until_cancelled_owned(connection));
+            tokio::spawn(stop.clone().run_until_cancelled_owned(async move {
+                tokio::select! {
+                    _ = connection => {}
+                    () = peer.shed() => {}
+                }
+            }));
         }
     }
 }

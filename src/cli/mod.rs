@@ -69,10 +69,12 @@ fn start() -> anyhow::Result<ExitCode> {
     outcome
 }
 
-/// On a single core, work stealing only costs.
 fn runtime() -> std::io::Result<Runtime> {
-    match std::thread::available_parallelism()?.get() {
-        1 => Builder::new_current_thread().enable_all().build(),
-        _ => Builder::new_multi_thread().enable_all().build(),
-    }
+    let mut builder = match std::thread::available_parallelism()?.get() {
+        // On a single core, work stealing only costs.
+        1 => Builder::new_current_thread(),
+        _ => Builder::new_multi_thread(),
+    };
+    // Each has a stack and a heap of its own, and a burst of bodies on disk would start 512.
+    builder.max_blocking_threads(32).enable_all().build()
 }

@@ -9,6 +9,7 @@ use sha2::{Digest, Sha256};
 use uuid::Uuid;
 
 use super::address::BaseUrl;
+use super::backlog::BacklogLimit;
 use super::credential::GLOBAL_AUTHORITY;
 use super::document::{DAY, Field, Mistake, Table};
 use super::pool::PoolConfig;
@@ -30,6 +31,7 @@ pub struct CallerConfig {
     pub rate: Option<Allowance>,
     /// Counts batch parts and split items too.
     pub quota: Option<Allowance>,
+    pub backlog: BacklogLimit,
     pub read_only: bool,
     /// The privileged headers that it may send.
     pub allow: Privileges,
@@ -71,6 +73,7 @@ const KEYS: &[&str] = &[
     "pools",
     "rate",
     "quota",
+    "backlog",
     "read_only",
     "allow",
     "act_as",
@@ -139,7 +142,7 @@ impl CallerConfig {
 },
             rate: table.read("rate", Allowance::read)?,
             quota: table.read("quota", Allowance::read)?,
-            read_only: table.flag("read_only")?,
+            backlog: table.read("backlog", BacklogLimit::read)?.unwrap_or_default(), read_only: table.flag("read_only")?,
             allow: table.read("allow", privileges)?.unwrap_or_default(),
             act_as: table.read("act_as", |field| {
                 // Dataverse takes the nil id to mean no impersonation at all.

@@ -4,6 +4,7 @@
 //! `Instant`, names are unique and fit in a header or a label, and certificates match their keys.
 
 mod address;
+mod backlog;
 mod caller;
 mod credential;
 mod document;
@@ -16,6 +17,7 @@ mod store;
 mod tls;
 
 pub use address::{BaseUrl, is_loopback};
+pub use backlog::BacklogLimit;
 pub use caller::{Allowance, CallerConfig, EntraCaller, Identity};
 pub use credential::{CredentialConfig, Grant, Proof};
 pub use file::{Config, ConfigError};

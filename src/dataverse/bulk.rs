@@ -38,10 +38,13 @@ impl Message {
     }
 }
 
+pub const BEFORE_TARGETS: &[u8] = b"{\"Targets\":[";
+pub const AFTER_TARGETS: &[u8] = b"]}";
+
 /// The body of a bulk message, with each item's JSON as it is.
 pub fn targets<'a>(items: impl IntoIterator<Item = &'a [u8]>) -> Vec<u8> {
     let items: Vec<_> = items.into_iter().collect();
-    [b"{\"Targets\":[", items.join(&b',').as_slice(), b"]}"].concat()
+    [BEFORE_TARGETS, &items.join(&b','), AFTER_TARGETS].concat()
 }
 
 /// Asks for the annotation without which a partial success on an elastic table looks just like a

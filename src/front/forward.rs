@@ -33,15 +33,7 @@ impl Front {
         };
         let split = job.as_mut().and_then(|job| job.split.as_mut());
         // Boxed, so that its state is gone while the call waits.
-        let granted = Box::pin(prepare(
-            route,
-            &caller.config,
-            address,
-            request,
-            options,
-            split,
-        ))
-        .await?;
+        let granted = Box::pin(prepare(route, caller, address, request, options, split)).await?;
         let public_base = address.pool_base(&caller.config, &route.config);
         if let Some(options) = &job {
             let submission = Submission {

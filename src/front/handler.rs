@@ -12,21 +12,24 @@ use prometheus_client::registry::Registry;
 
 use super::auth::Endpoint;
 use super::call::address::Address;
-use super::call::limits::check_headers;
+use super::call::limits::admit_head;
 use super::jobs_api::JobsRequest;
 use super::routes::{Routes, without_extra_slashes};
 use super::server::access_log::{AccessRecord, RequestCounts};
-use super::server::compression;
+use super::server::connections::Peer;
+use super::server::{compression, outlet};
 use super::{auth, jobs_api};
 use crate::config::Config;
 use crate::jobs::Jobs;
 use crate::pool::Pools;
-use crate::wire::{Code, Problem};
+use crate::wire::{Code, Problem, TempUse, names};
 
 pub struct Front {
     pub(super) routes: ArcSwap<Routes>,
     pub(super) jobs: Jobs,
     pub requests: RequestCounts,
+    /// Of the answers to polls that came with a ticket's secret and no key.
+    keyless_temp_use: TempUse,
 }
 
 impl Front {
@@ -35,6 +38,7 @@ impl Front {
             routes: ArcSwap::from_pointee(Routes::new(config, pools, None)),
             jobs,
             requests: RequestCounts::register(registry),
+            keyless_temp_use: TempUse::default(),
         }
     }
 
@@ -48,17 +52,30 @@ impl Front {
         self.routes.load().config.tls.clone()
     }
 
-    pub(super) async fn answer(&self, request: Request<Incoming>, scheme: &Scheme) -> Response {
+    pub(super) async fn answer(
+        &self,
+        request: Request<Incoming>,
+        scheme: &Scheme,
+        peer: &Peer,
+    ) -> Response {
         let routes = self.routes.load_full();
         let mut record = AccessRecord::start(&self.requests, &routes.config, &request);
         let compress = compression::accepts_gzip(request.headers());
-        let answered = self.route(&routes, request, scheme, &mut record).await;
-        let response = answered.unwrap_or_else(Problem::into_response);
-        record.finish(&response);
-        match compress {
-            true => compression::compress(response),
-            false => response,
+        let answered = self
+            .route(&routes, request, scheme, peer, &mut record)
+            .await;
+        let mut response = answered.unwrap_or_else(Problem::into_response);
+        if compress {
+            response = compression::compress(response);
         }
+        let response = outlet::decouple(response, || {
+            let caller = record.caller.as_ref().and_then(|name| routes.caller(name));
+            caller
+                .map_or(&self.keyless_temp_use, |it| &it.temp_use)
+                .clone()
+        });
+        record.finish(&response);
+        response
     }
 
     async fn route(
@@ -66,9 +83,10 @@ impl Front {
         routes: &Arc<Routes>,
         request: Request<Incoming>,
         scheme: &Scheme,
+        peer: &Peer,
         record: &mut AccessRecord<'_>,
     ) -> Result<Response, Problem> {
-        check_headers(request.headers())?;
+        let _head = admit_head(&request)?;
         let address = Address::of(&request, scheme, &routes.config)?;
         let path = without_extra_slashes(request.uri().path());
         let route = routes.route(path);
@@ -81,7 +99,11 @@ impl Front {
             return Ok(Box::pin(response).await.map(Body::from));
         }
 
-        let mut response = match routes.authenticate(request.headers()).await {
+        let caller = routes.authenticate(request.headers()).await;
+        if caller.is_ok() {
+            peer.showed_key();
+        }
+        let mut response = match caller {
             caller if jobs_api::is_own(path) => {
                 record.caller = caller.as_ref().ok().map(|it| it.config.name.clone());
                 let asker = JobsRequest {
@@ -92,7 +114,14 @@ impl Front {
                         .map(|it| it.config.name.clone())
                         .map_err(Problem::from),
                 };
-                Box::pin(asker.answer(request.into_parts().0)).await
+                let response = Box::pin(asker.answer(request.into_parts().0)).await;
+                // A ticket's secret is as good as a key.
+                if response.status().is_success()
+                    || response.headers().contains_key(&names::JOB_STATE)
+                {
+                    peer.showed_key();
+                }
+                response
             }
             Ok(caller) => {
                 record.caller = Some(caller.config.name.clone());

@@ -12,4 +12,5 @@ mod server;
 
 pub use self::handler::Front;
 pub use self::quota_sync::QuotaSync;
+pub use self::server::connections::Connections;
 pub use self::server::listener;

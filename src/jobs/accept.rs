@@ -1,36 +1,35 @@
 //! Turning a call into a job on disk, once for each idempotency key.
 
-use std::io::Read;
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::response::Response;
-use futures_util::TryStreamExt;
 use http::HeaderValue;
 use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
 use sha2::{Digest, Sha256};
-use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
+use super::admission::{Admitted, Refusal, Usage};
+use super::input::InputWriter;
 use super::needs::Needs;
 use super::request::{JobRequest, Pace};
 use super::run::handle::Run;
 use super::run::single;
-use super::split::frames;
 use super::split::shape::Shape;
 use super::{Jobs, ticket_records};
-use crate::dataverse::{Links, Privilege, RequestRewriter, is_batch};
+use crate::config::BacklogLimit;
+use crate::dataverse::{Links, Privilege, is_batch};
 use crate::pool::{Call, Pool};
 use crate::protocol::Protocol;
-use crate::records::json;
-use crate::records::json::{SplitError, SplitLimits, SplitOn};
-use crate::store::{self, Accepted, IdempotencyKey, Input, Job, Kind, NewJob, OnError, StoreError};
+use crate::records::json::SplitOn;
+use crate::store::{
+    self, Accepted, ITEM_BYTES, IdempotencyKey, JOB_BYTES, Job, Kind, NewJob, OnError, StoreError,
+};
 use crate::wire::{Code, Problem};
 
 /// How long a caller waits to learn whether a commit that an outage interrupted took effect.
 const DOUBT: Duration = Duration::from_secs(3);
-const FRAMES_A_WRITE: usize = 64 << 10;
 
 #[derive(Clone, Debug)]
 pub struct Split {
@@ -52,11 +51,19 @@ pub struct Proposal<'a> {
     pub split: Option<&'a Split>,
     /// If not, its caller waits for the answer.
     pub is_ticket: bool,
+    pub backlog: BacklogLimit,
 }
 
 /// A call whose input is stored, and which is not a job yet.
 pub struct Prepared {
     job: NewJob,
+    room: [Admitted; 2],
+}
+
+pub enum Preparation {
+    Ready(Box<Prepared>),
+    /// There is no room for the call, which may still be a repeat that needs none.
+    Refused(Problem, Option<IdempotencyKey>),
 }
 
 pub enum Submitted {
@@ -74,11 +81,15 @@ impl Prepared {
     pub fn items(&self) -> u32 {
         self.job.total
     }
+
+    pub fn refuse(self, refusal: Problem) -> Preparation {
+        Preparation::Refused(refusal, self.job.key)
+    }
 }
 
 impl Jobs {
     /// Stores the call's body. A split's is checked to its end, so that a bad one starts nothing.
-    pub async fn prepare(&self, proposal: &Proposal<'_>) -> Result<Prepared, Problem> {
+    pub async fn prepare(&self, proposal: &Proposal<'_>) -> Result<Preparation, Problem> {
         let &Proposal {
             call, key, split, ..
         } = proposal;
@@ -91,43 +102,55 @@ impl Jobs {
             proposal.public_base.clone(),
             split.map(|it| it.pace).unwrap_or_default(),
         );
-        let mut fingerprint = key.map(|_| fingerprint(&config.name, call, split));
-        let mut input = self.0.store.new_input();
-        let total = match split {
-            None => {
-                let mut chunks = call.body.chunks();
-                while let Some(chunk) = chunks.try_next().await.map_err(unreadable)? {
-                    fingerprint.iter_mut().for_each(|hash| hash.update(&chunk));
-                    input
-                        .append(&chunk)
-                        .await
-                        .map_err(|error| self.0.refused(error))?;
-                }
-                1
-            }
+
+        if split.is_some() {
+            fit_for_items(&mut request, Protocol::of(&config))?;
+        }
+        let (request, input_bytes) = (request.encode(), call.body.len());
+        let admit = |usage| {
+            self.0
+                .admission
+                .admit_job(&call.caller, usage, proposal.backlog)
+        };
+        let stored_bytes = JOB_BYTES + request.len() as u64 + input_bytes;
+        let for_input = admit(Usage {
+            jobs: 1,
+            input_bytes,
+            stored_bytes,
+        })
+        .await;
+        if let (Err(refusal), None) = (&for_input, key) {
+            return Err((*refusal).into());
+        }
+        let writer = InputWriter {
+            context: self.0.clone(),
+            input: for_input.is_ok().then(|| self.0.store.new_input()),
+            fingerprint: key.map(|_| fingerprint(&config.name, call, split)),
+        };
+        let (written, total) = match split {
+            None => (writer.whole(&call.body).await?, 1),
             Some(split) => {
-                fit_for_items(&mut request)?;
-                let shape = Shape::new(&request, Protocol::of(&config))
-                    .map_err(|error| Code::BadRequest.because(error))?;
-                if shape.bulk && shape.has_fields() {
-                    return Err(
-                        Code::BadRequest.because("the URL of a bulk message cannot have {fields}")
-                    );
-                }
-                let (jobs, body, split) = (self.clone(), call.body.reader(), split.clone());
-                let cut = tokio::task::spawn_blocking(move || {
-                    let total = jobs.store_items(body, &split, &mut input, &mut fingerprint);
-                    total.map(|total| (total, input, fingerprint))
-                });
-                let total;
-                (total, input, fingerprint) = cut.await.map_err(unreadable)??;
-                total
+                writer
+                    .items(&call.body, split.on.clone(), split.links.clone())
+                    .await?
             }
         };
-        input
-            .finish()
-            .await
-            .map_err(|error| self.0.refused(error))?;
+        let key = key
+            .zip(written.fingerprint)
+            .map(|(key, fingerprint)| IdempotencyKey {
+                hash: digest([call.caller.as_bytes(), key]).finalize().into(),
+                fingerprint: fingerprint.finalize().into(),
+            });
+        let for_items = Usage {
+            stored_bytes: u64::from(total) * ITEM_BYTES,
+            ..Usage::default()
+        };
+        let room = async { Ok::<_, Refusal>([for_input?, admit(for_items).await?]) };
+        let room = match room.await {
+            Ok(room) => room,
+            Err(refusal) => return Ok(Preparation::Refused(refusal.into(), key)),
+        };
+        let input = written.input.ok_or_else(Problem::store_unavailable)?;
         let job = NewJob {
             caller: call.caller.to_string(),
             pool: config.name.to_string(),
@@ -141,68 +164,19 @@ impl Jobs {
                 true => ticket_records::of(&config, call).await,
                 false => Vec::new(),
             },
-            key: key
-                .zip(fingerprint)
-                .map(|(key, fingerprint)| IdempotencyKey {
-                    hash: digest([call.caller.as_bytes(), key]).finalize().into(),
-                    fingerprint: fingerprint.finalize().into(),
-                }),
-            request: request.encode(),
+            key,
+            request,
             input,
         };
-        Ok(Prepared { job })
+        Ok(Preparation::Ready(Prepared { job, room }.into()))
     }
 
-    /// Blocks.
-    fn store_items(
-        &self,
-        body: impl Read,
-        split: &Split,
-        input: &mut Input,
-        fingerprint: &mut Option<Sha256>,
-    ) -> Result<u32, Problem> {
-        let mut write = |frames: &mut Vec<u8>| {
-            fingerprint.iter_mut().for_each(|hash| hash.update(&frames));
-            let written = Handle::current().block_on(input.append(frames));
-            frames.clear();
-            written.map_err(|error| self.0.refused(error))
-        };
-        let (mut buffer, mut rewritten) = (Vec::new(), Vec::new());
-        let count = json::split(body, &split.on, SplitLimits::JOB, |item| {
-            let mut item = item;
-            if let Some(links) = &split.links {
-                let mut rewriter = RequestRewriter::json(links.clone());
-                rewritten.clear();
-                let pushed = rewriter.push(item, &mut rewritten);
-                pushed
-                    .and(rewriter.finish(&mut rewritten))
-                    .map_err(|error| Code::BadRequest.because(error))?;
-                item = &rewritten;
-            }
-            frames::append(&mut buffer, item);
-            if buffer.len() < FRAMES_A_WRITE {
-                Ok(())
-            } else {
-                write(&mut buffer)
-            }
-        });
-        match count {
-            Ok(count) => write(&mut buffer).map(|()| count as u32),
-            Err(SplitError::Input(error)) if error.is_too_large() => {
-                Err(Code::BodyTooLarge.because(error))
-            }
-            Err(SplitError::Input(error)) => Err(Code::BadRequest.because(error)),
-            Err(SplitError::Io(error)) => Err(unreadable(error)),
-            Err(SplitError::Stopped(problem)) => Err(problem),
-        }
-    }
-
-    /// The job that has the call's key already, if any.
-    pub async fn earlier(&self, prepared: &Prepared) -> Result<Option<Submitted>, Problem> {
-        let Some(key) = &prepared.job.key else {
+    /// The job that has the key already, if any.
+    async fn earlier(&self, key: Option<IdempotencyKey>) -> Result<Option<Submitted>, Problem> {
+        let Some(key) = key else {
             return Ok(None);
         };
-        let holder = self.0.store.key_holder(key).await.transpose();
+        let holder = self.0.store.key_holder(&key).await.transpose();
         holder.map(|holder| self.submitted(holder)).transpose()
     }
 
@@ -211,8 +185,12 @@ impl Jobs {
     pub async fn submit(
         &self,
         proposal: &Proposal<'_>,
-        prepared: Prepared,
+        preparation: Preparation,
     ) -> Result<Submitted, Problem> {
+        let prepared = match preparation {
+            Preparation::Ready(prepared) => *prepared,
+            Preparation::Refused(refusal, key) => return self.earlier(key).await?.ok_or(refusal),
+        };
         if !proposal.is_ticket {
             return self.attend(proposal, prepared).await;
         }
@@ -236,6 +214,7 @@ impl Jobs {
             (self.clone(), oneshot::channel(), oneshot::channel());
         self.0.tasks.spawn(async move {
             let submitted = jobs.submitted(jobs.0.writer.accept(prepared.job).await);
+            drop(prepared.room);
             let new = match &submitted {
                 Ok(Submitted::New(job)) => job.claim().zip(Some(job.clone())),
                 _ => None,
@@ -299,17 +278,16 @@ fn in_doubt() -> Problem {
     )
 }
 
-fn unreadable(error: impl std::fmt::Display) -> Problem {
-    tracing::warn!(%error, "cannot read a request's body back");
-    Problem::store_unavailable()
-}
-
 /// Makes the headers that came with an array right for each of its items.
-fn fit_for_items(request: &mut JobRequest) -> Result<(), Problem> {
+fn fit_for_items(request: &mut JobRequest, protocol: Protocol) -> Result<(), Problem> {
     if is_batch(&request.target) {
         return Err(Code::BadRequest.because(
             "a $batch cannot be split; aim the split at the table, and its items are packed",
         ));
+    }
+    let shape = Shape::new(request, protocol).map_err(|error| Code::BadRequest.because(error))?;
+    if shape.bulk && shape.has_fields() {
+        return Err(Code::BadRequest.because("the URL of a bulk message cannot have {fields}"));
     }
     let headers = &mut request.headers;
     if headers

@@ -10,7 +10,9 @@ use tokio::sync::{Notify, Semaphore};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use super::admission::Admission;
 use super::metrics::Metrics;
+use super::secrets::SecretScreen;
 use crate::config::Config;
 use crate::pool::Pools;
 use crate::store::{Claim, Counts, Job, JobState, JobWriter, Store};
@@ -19,6 +21,8 @@ use crate::wire::Problem;
 pub struct Context {
     pub store: Store,
     pub writer: JobWriter,
+    pub admission: Admission,
+    pub secrets: SecretScreen,
     pub pools: Arc<Pools>,
     pub config: ArcSwap<Config>,
     pub metrics: Metrics,
@@ -47,6 +51,8 @@ impl Context {
     pub fn new(store: Store, pools: Arc<Pools>, config: Arc<Config>) -> Self {
         Self {
             writer: JobWriter::start(&store),
+            admission: Admission::new(store.clone()),
+            secrets: SecretScreen::default(),
             store,
             pools,
             config: config.into(),

@@ -1,12 +1,16 @@
 //! Durable work: tickets, splits and the running of their items.
 
 mod accept;
+mod admission;
 mod adopt;
 mod context;
+mod input;
 mod metrics;
 mod needs;
+mod parsing;
 mod request;
 mod run;
+mod secrets;
 mod service;
 mod split;
 mod status;
@@ -14,7 +18,7 @@ mod steer;
 mod stored;
 mod ticket_records;
 
-pub use self::accept::{Proposal, Split, Submitted};
+pub use self::accept::{Preparation, Proposal, Split, Submitted};
 pub use self::needs::Needs;
 pub use self::request::Pace;
 pub use self::service::Jobs;

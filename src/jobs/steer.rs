@@ -22,6 +22,11 @@ impl Jobs {
         self.stored(self.0.store.job(id).await)
     }
 
+    /// Whether `secret` may be that job's. It seldom takes a query to tell.
+    pub async fn may_open(&self, id: JobId, secret: &str) -> Result<bool, Problem> {
+        self.stored(self.0.secrets.passes(&self.0.store, id, secret).await)?
+    }
+
     /// Newest first.
     pub async fn list(
         &self,

@@ -7,7 +7,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header};
 use tokio_util::io::StreamReader;
 
 use crate::pack::BufferedAnswer;
-use crate::store::{Claim, Store, StoredAnswer, StoredBody};
+use crate::store::{self, Claim, Store, StoredAnswer, StoredBody};
 use crate::wire::{Payload, Spool};
 
 pub async fn keep(
@@ -39,15 +39,15 @@ pub fn replay(store: &Store, answer: StoredAnswer) -> Response {
     response
 }
 
-/// A stored body, as one that can be sent. Reads wait through an outage of the store.
-pub async fn load(store: &Store, body: &StoredBody) -> io::Result<Payload> {
+/// A stored body, as one that can be sent. It waits through an outage of the store, and for room.
+pub async fn load(store: &Store, body: &StoredBody) -> store::Result<Payload> {
     if let StoredBody::Inline(bytes) = body {
         return Ok(bytes.clone().into());
     }
     let mut spool = Spool::default();
     while spool.written() < body.size() {
         let piece = store.persist(|| store.piece(body, spool.written())).await;
-        spool.write(piece.map_err(io::Error::other)?).await?;
+        spool.write_when_there_is_room(piece?).await;
     }
     Ok(spool.finish())
 }

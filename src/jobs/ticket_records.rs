@@ -1,18 +1,18 @@
 //! Finds the records that a ticket writes.
 
 use std::collections::BTreeSet;
-use std::io::Read;
 
 use futures_util::TryStreamExt;
 use http::Method;
-use tokio::task::spawn_blocking;
 
+use super::parsing;
 use crate::config::PoolConfig;
 use crate::dataverse::{Operation, Writes};
 use crate::pool::Call;
 use crate::protocol::Protocol;
-use crate::records::json::{self, SplitLimits, SplitOn};
+use crate::records::json::SplitOn;
 use crate::records::key::{self, RecordKey};
+use crate::wire::{Payload, memory};
 
 /// Each is a row in the store. The service takes 1,000 in a batch, and advises as many in a bulk message.
 const MOST_RECORDS: usize = 10_000;
@@ -25,10 +25,10 @@ pub async fn of(pool: &PoolConfig, call: &Call) -> Vec<RecordKey> {
     let mut found = BTreeSet::new();
     match call.operation {
         Operation::Bulk => {
-            let body = call.body.reader();
-            found = spawn_blocking(|| of_rows(body)).await.unwrap_or_default();
+            found = of_rows(&call.body).await;
         }
         operation if operation.is_batch() => {
+            let _room = memory::for_work(LARGEST_CREATE.min(call.body.len() as usize)).await;
             let (mut chunks, writes) = (call.body.chunks(), Writes::of(&call.headers));
             let mut note = |method: &Method, url: &str, body: &[u8]| {
                 found.extend(
@@ -44,6 +44,7 @@ pub async fn of(pool: &PoolConfig, call: &Call) -> Vec<RecordKey> {
             }
         }
         _ => {
+            let _room = memory::for_work(LARGEST_CREATE.min(call.body.len() as usize)).await;
             let body = call.body.start(LARGEST_CREATE).await.unwrap_or_default();
             found.extend(key::of_write(
                 dialect,
@@ -59,20 +60,11 @@ pub async fn of(pool: &PoolConfig, call: &Call) -> Vec<RecordKey> {
         .collect()
 }
 
-fn of_rows(body: impl Read) -> BTreeSet<RecordKey> {
-    let mut found = BTreeSet::new();
-    let _ = json::split(
-        body,
-        &SplitOn::Pointer("/Targets".into()),
-        SplitLimits::JOB,
-        |row| {
-            found.extend(key::of_row(row));
-            if found.len() < MOST_RECORDS {
-                Ok(())
-            } else {
-                Err(())
-            }
-        },
-    );
-    found
+async fn of_rows(body: &Payload) -> BTreeSet<RecordKey> {
+    let rows = SplitOn::Pointer("/Targets".into());
+    let parsed = parsing::each_item(body, rows, BTreeSet::new(), |found, row| {
+        found.extend(key::of_row(row));
+        (found.len() < MOST_RECORDS).then_some(()).ok_or(())
+    });
+    parsed.await.map(|(_, found)| found).unwrap_or_default()
 }

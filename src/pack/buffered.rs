@@ -1,8 +1,8 @@
 //! An answer that is held whole.
 
-use std::io;
 use std::time::Duration;
 
+use axum::body::Body;
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
 use futures_util::TryStreamExt;
@@ -10,7 +10,7 @@ use http::{HeaderMap, HeaderValue, StatusCode, header};
 
 use crate::dataverse::Refusal;
 use crate::pool::{Silence, StreamedAnswer};
-use crate::wire::{Backoff, Payload, Problem, Spool, names};
+use crate::wire::{Backoff, Payload, Problem, Spool, TempError, names};
 
 const LARGEST_ANSWER: u64 = 256 << 20;
 /// The temporary folder may be full for only a moment. These add up to about half a minute.
@@ -35,7 +35,7 @@ pub enum Cut {
     #[error("the upstream's answer is larger than {} MiB", LARGEST_ANSWER >> 20)]
     TooLarge,
     #[error("the upstream's answer could not be kept: {0}")]
-    NoRoom(io::Error),
+    NoRoom(TempError),
 }
 
 impl BufferedAnswer {
@@ -91,7 +91,7 @@ impl BufferedAnswer {
     }
 
     /// The head alone, marked so that nobody takes the missing body for an empty one.
-    pub(super) fn without_body(mut self) -> Self {
+    pub fn without_body(mut self) -> Self {
         self.headers.remove(header::CONTENT_TYPE);
         self.headers
             .insert(&names::BODY, HeaderValue::from_static("dropped"));
@@ -125,7 +125,10 @@ impl IntoResponse for BufferedAnswer {
     fn into_response(mut self) -> Response {
         self.headers
             .insert(header::CONTENT_LENGTH, self.body.len().into());
-        let mut response = Response::new(self.body.body());
+        let mut response = Response::new(match self.body.in_memory() {
+            Some(whole) => whole.clone().into(),
+            None => Body::from_stream(self.body.chunks()),
+        });
         (*response.status_mut(), *response.headers_mut()) = (self.status, self.headers);
         response
     }

@@ -1,6 +1,7 @@
 //! Many rows as one bulk message.
 
 use bytes::Bytes;
+use futures_util::TryStreamExt;
 use http::{HeaderValue, StatusCode, header};
 use serde_json::json;
 
@@ -10,6 +11,7 @@ use crate::dataverse::bulk::{self, Blame};
 use crate::dataverse::{Fault, Operation};
 use crate::pool::{Call, Failure, StreamedAnswer};
 use crate::protocol::{NotRun, Source, Verdict};
+use crate::wire::Spool;
 
 /// A rejection that other rows are sure to meet too, so that halving would find nothing new.
 #[derive(Clone)]
@@ -26,6 +28,25 @@ pub fn pack(mut like: Call, rows: &[&[u8]]) -> Call {
     Call {
         body: Bytes::from(bulk::targets(rows.iter().copied())).into(),
         ..like
+    }
+}
+
+/// For a row that is on disk, as the body of `like`.
+pub async fn pack_large_row(like: Call) -> Call {
+    let (mut spool, mut row) = (Spool::default(), like.body.chunks());
+    spool
+        .write_when_there_is_room(bulk::BEFORE_TARGETS.into())
+        .await;
+    // A row that cannot be read back leaves broken JSON, which the service refuses.
+    while let Ok(Some(chunk)) = row.try_next().await {
+        spool.write_when_there_is_room(chunk).await;
+    }
+    spool
+        .write_when_there_is_room(bulk::AFTER_TARGETS.into())
+        .await;
+    Call {
+        body: spool.finish(),
+        ..pack(like, &[b""])
     }
 }
 

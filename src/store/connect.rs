@@ -13,6 +13,7 @@ use sqlx::{AnyConnection, AnyPool, AssertSqlSafe, ConnectOptions, Executor, SqlS
 
 use super::sql::{Db, Dialect, Link};
 use crate::config::StoreLocation;
+use crate::wire::Disk;
 
 /// In order. A migration that has been released is never edited.
 const MIGRATIONS: &[(&str, &str)] = &[
@@ -27,9 +28,9 @@ const MIGRATIONS: &[(&str, &str)] = &[
 const SQLITE_SESSION: &str = "
     PRAGMA journal_mode = WAL;
     PRAGMA synchronous = FULL;
-    PRAGMA temp_store = MEMORY;
-    PRAGMA wal_autocheckpoint = 4000;
-    PRAGMA journal_size_limit = 33554432;";
+    PRAGMA temp_store = MEMORY;";
+const PAGE_BYTES: u64 = 4096;
+const LARGEST_LOG: u64 = 16 << 20;
 
 /// The idle timeout frees the locks of a replica that was paused or cut off in mid-transaction.
 /// Every query walks an index, and queues swell far faster than statistics follow: a plan chosen
@@ -62,6 +63,8 @@ pub enum OpenError {
 
 pub(super) struct Connector {
     pub dialect: Dialect,
+    /// Of a SQLite store.
+    pub file: Option<PathBuf>,
     options: AnyConnectOptions,
     /// Keeps other processes off a SQLite file for as long as it is open.
     _lock: Option<File>,
@@ -70,21 +73,23 @@ pub(super) struct Connector {
 impl Connector {
     pub fn new(location: &StoreLocation) -> Result<Self, OpenError> {
         sqlx::any::install_default_drivers();
-        let (dialect, options, lock) = match location {
+        let (dialect, options, claimed) = match location {
             StoreLocation::Postgres(url) => {
                 let options = url.expose().parse::<AnyConnectOptions>();
                 (Dialect::Postgres, options, None)
             }
             StoreLocation::Sqlite(path) => {
-                let (path, lock) = claim_file(path)?;
-                let path = percent_encode(path.as_os_str().as_encoded_bytes(), NON_ALPHANUMERIC);
+                let (file, lock) = claim_file(path)?;
+                let path = percent_encode(file.as_os_str().as_encoded_bytes(), NON_ALPHANUMERIC);
                 let options = format!("sqlite:{path}").parse();
-                (Dialect::Sqlite, options, Some(lock))
+                (Dialect::Sqlite, options, Some((file, lock)))
             }
         };
         let options = options.map_err(|_| OpenError::Url)?;
+        let (file, lock) = claimed.unzip();
         Ok(Self {
             dialect,
+            file,
             options: options.disable_statement_logging(),
             _lock: lock,
         })
@@ -104,6 +109,9 @@ impl Connector {
     pub async fn writer(&self, migrate: bool) -> sqlx::Result<Db> {
         let mut connection = self.options.connect().await?;
         set_up(&mut connection, self.dialect).await?;
+        if let Some(file) = &self.file {
+            size_log(&mut connection, Disk::of(file)?).await?;
+        }
         if migrate {
             // On PostgreSQL the migrator takes a lock, so replicas may start together.
             let migrator = self.migrator();
@@ -130,6 +138,15 @@ async fn set_up(connection: &mut AnyConnection, dialect: Dialect) -> sqlx::Resul
         Dialect::Postgres => POSTGRES_SESSION,
     };
     connection.execute(settings).await.map(drop)
+}
+
+/// The log, and the copying of it into the file, must fit well into the disk's reserve.
+async fn size_log(connection: &mut AnyConnection, disk: Disk) -> sqlx::Result<()> {
+    let bytes = LARGEST_LOG.min(disk.reserve() / 8);
+    let (pages, limit) = (bytes.div_ceil(PAGE_BYTES), 2 * bytes);
+    let settings =
+        format!("PRAGMA wal_autocheckpoint = {pages}; PRAGMA journal_size_limit = {limit};");
+    connection.execute(AssertSqlSafe(settings)).await.map(drop)
 }
 
 /// Creates the file, whose mode SQLite copies to its `-wal` and `-shm`, and locks a sibling:

@@ -1,5 +1,6 @@
 //! Reading and writing, through any outage.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -28,7 +29,8 @@ pub(super) struct Shared {
     pub(super) writes: mpsc::Sender<Box<dyn Pending>>,
     pub(super) contact: watch::Receiver<Contact>,
     pub(super) signals: Signals,
-
+    /// Of a SQLite store.
+    pub(super) file: Option<PathBuf>,
     pub(super) closed: CancellationToken,
     pub(super) tasks: Background,
     /// Ends once the writer has let go of its connection.
@@ -42,9 +44,9 @@ impl Store {
         self.0.readers.dialect == Dialect::Postgres
     }
 
-    /// Whether the store has been reached since the start.
+    /// Whether a shared store has been reached since the start. Until then, no limits are this replica's.
     pub fn is_ready(&self) -> bool {
-        self.replica().is_some()
+        !self.is_shared() || self.replica().is_some()
     }
 
     pub fn is_reachable(&self) -> bool {

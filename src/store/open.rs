@@ -18,7 +18,7 @@ use crate::config::StoreLocation;
 impl Store {
     /// Opens the store and joins it as a replica called `name`.
     ///
-    /// An unreachable PostgreSQL server is no error: the store joins when the server appears.
+    /// An unreachable PostgreSQL server is no error, and nor is a full disk: the store joins when it can.
     pub async fn open(
         location: &StoreLocation,
         name: &str,
@@ -29,7 +29,7 @@ impl Store {
             dialect: connector.dialect,
             link: Link::Readers(connector.readers()),
         };
-        let signals = Signals::default();
+        let (signals, file) = (Signals::default(), connector.file.clone());
         let (mut writer, writes, contact) = Writer::new(connector, name, signals.clone());
         let joined = writer.heartbeat().await;
         let store = Self(Arc::new(Shared {
@@ -37,6 +37,7 @@ impl Store {
             writes,
             contact,
             signals,
+            file,
             closed: CancellationToken::new(),
             tasks: background.group(),
             writer_ended: CancellationToken::new(),
@@ -57,7 +58,10 @@ impl Store {
                 tasks.spawn("peers", move || peers::watch_peers(watching.clone()));
             }
             StoreLocation::Sqlite(path) => {
-                if let Err(error) = joined {
+                let is_full = store.disk().is_some_and(|disk| disk.free < disk.reserve());
+                if let Err(error) = joined
+                    && !is_full
+                {
                     store.shut_down().await;
                     let (path, cause) = (path.clone(), std::io::Error::other(error));
                     return Err(OpenError::File { path, cause });

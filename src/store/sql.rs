@@ -52,10 +52,13 @@ impl Dialect {
 
     pub(super) fn spell_schema(self, sql: &str) -> String {
         match self {
-            Self::Sqlite => sql.replace("BYTEA", "BLOB").replace(
-                "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY",
-                "INTEGER PRIMARY KEY AUTOINCREMENT",
-            ),
+            Self::Sqlite => sql
+                .replace("BYTEA", "BLOB")
+                .replace("gen_random_uuid()", "hex(randomblob(16))")
+                .replace(
+                    "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY",
+                    "INTEGER PRIMARY KEY AUTOINCREMENT",
+                ),
             Self::Postgres => sql.to_owned(),
         }
     }

@@ -15,10 +15,10 @@ use super::error::Result;
 use super::signal::{self, Signals};
 use super::sql::{Db, Dialect, Tx};
 use super::{ReplicaId, StoreError, replica};
+use crate::outage::Outage;
 
 const HEARTBEAT: Duration = Duration::from_millis(500);
 const LARGEST_GROUP: usize = 64;
-const WARN_EVERY: Duration = Duration::from_secs(30);
 
 /// What the writer knows of the database.
 #[derive(Clone, Copy, Default)]
@@ -84,7 +84,7 @@ pub(super) struct Writer {
     signals: Signals,
     connection: Option<Db>,
     replica: Option<ReplicaId>,
-    warned: Option<Instant>,
+    outage: Outage,
 }
 
 impl Writer {
@@ -107,7 +107,7 @@ impl Writer {
             signals,
             connection: None,
             replica: None,
-            warned: None,
+            outage: Outage::new(),
         };
         (writer, writes, observer)
     }
@@ -183,11 +183,11 @@ impl Writer {
             contact.lease = Some((tx.replica, began));
             let regained = contact.since.is_none();
             contact.since.get_or_insert_with(Instant::now);
-            if regained && self.warned.take().is_some() {
-                info!("the store is reachable");
-            }
             regained
         });
+        if let Some(failures) = self.outage.ended() {
+            info!(failures, "the store is reachable, and takes writes");
+        }
         self.signals.raise(&tx.topics.lock());
         Ok(())
     }
@@ -245,9 +245,8 @@ impl Writer {
         } else {
             self.lose_contact();
         }
-        if self.warned.is_none_or(|last| last.elapsed() > WARN_EVERY) {
-            self.warned = Some(Instant::now());
-            warn!(%error, "cannot write to the store; new jobs are refused and accepted ones wait");
+        if let Some(failures) = self.outage.failed() {
+            warn!(%error, failures, "cannot write to the store; new jobs are refused and accepted ones wait");
         }
         error
     }

@@ -32,5 +32,5 @@ fn reader(body: Body) -> impl AsyncBufRead {
 }
 
 fn stream(reader: impl AsyncRead + Send + 'static) -> Body {
-    Body::from_stream(ReaderStream::with_capacity(reader, 64 << 10))
+    Body::from_stream(ReaderStream::with_capacity(reader, 32 << 10))
 }

@@ -8,7 +8,9 @@ use bytes::Bytes;
 use http::{HeaderMap, HeaderValue, StatusCode, header};
 use serde_json::json;
 
+use super::disk::NoRoom;
 use super::names;
+use super::temp_file::TempError;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Code {
@@ -130,6 +132,28 @@ impl Problem {
         Code::StoreUnavailable
             .because(message)
             .retry_after(Duration::from_secs(5))
+    }
+}
+
+impl From<NoRoom> for Problem {
+    fn from(no_room: NoRoom) -> Self {
+        let code = match no_room {
+            NoRoom::Full => Code::StoreUnavailable,
+            NoRoom::Share => Code::CallerLimit,
+        };
+        code.because(format_args!("{no_room}; nothing was sent"))
+            .retry_after(Duration::from_secs(5))
+    }
+}
+
+impl From<TempError> for Problem {
+    fn from(error: TempError) -> Self {
+        match error {
+            TempError::NoRoom(no_room) => no_room.into(),
+            other => Code::StoreUnavailable
+                .because(format_args!("{other}; nothing was sent"))
+                .retry_after(Duration::from_secs(5)),
+        }
     }
 }
 

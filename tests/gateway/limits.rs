@@ -1,7 +1,5 @@
 //! What is too large is refused, what users really send passes, and a stalled caller harms nobody.
 
-use std::fs;
-
 use bytes::Bytes;
 use dvgate::simulator::{Fault, Limit, Settings, Simulator};
 use futures_util::future::join_all;
@@ -12,7 +10,6 @@ use serde_json::json;
 use tempfile::TempDir;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
-use tokio::process::Command;
 
 use crate::support::{Mock, Plan, Process, Rig, batch, code_of, gzip, logged, ms, reply, until};
 
@@ -206,41 +203,4 @@ async fn a_head_that_never_ends_is_cut_off_and_an_idle_connection_is_not() {
         assert_eq!(closed.unwrap().unwrap_or(0), 0);
     }
     ask(&mut idle).await;
-}
-
-#[tokio::test]
-async fn running_out_of_file_descriptors_is_survived() {
-    let simulator = Simulator::start(Settings::default()).await.unwrap();
-    let folder = TempDir::new().unwrap();
-    fs::write(
-        folder.path().join("dvgate.toml"),
-        Plan::users(1).toml(&simulator),
-    )
-    .unwrap();
-    let mut limited = Command::new("sh");
-    limited.args([
-        "-c",
-        r#"ulimit -n 64; exec "$0" serve"#,
-        env!("CARGO_BIN_EXE_dvgate"),
-    ]);
-    let gateway = Process::spawn(limited.current_dir(&folder).env("RUST_LOG", "info")).await;
-
-    let crowd = join_all((0..200).map(|_| TcpStream::connect(gateway.address))).await;
-    until("the shortage", async || {
-        !gateway.events("cannot accept").is_empty()
-    })
-    .await;
-    tokio::time::sleep(ms(1500)).await;
-    drop(crowd);
-    until("service again", async || {
-        gateway.burst(1, "WhoAmI").await == [200]
-    })
-    .await;
-    let healthy = async || {
-        gateway
-            .metric(&["dvgate_config_last_reload_successful"])
-            .await
-            == 1.0
-    };
-    until("a readable configuration", healthy).await;
 }

@@ -1,6 +1,5 @@
 //! Reads a request's body to its end, before the call may take a slot.
 
-use std::io;
 use std::time::Duration;
 
 use axum::body::Body;
@@ -13,7 +12,7 @@ use tokio::time::timeout;
 
 use super::limits::{MAX_BODY, MAX_SPLIT_BODY};
 use crate::dataverse::{BatchError, BatchSummary, Links, RequestRewriter};
-use crate::wire::{Code, Payload, Problem, Spool, Target, gzip};
+use crate::wire::{Code, Payload, Problem, Spool, Target, TempUse, gzip};
 
 const STALL: Duration = Duration::from_secs(60);
 
@@ -64,27 +63,28 @@ impl Intake {
     pub async fn read(
         mut self,
         body: Incoming,
+        owner: &TempUse,
     ) -> Result<(Payload, Option<BatchSummary>), Problem> {
         self.check_size(body.size_hint().lower())?;
         let mut chunks = match self.gzipped {
             true => gzip::decode(Body::new(body)).into_data_stream(),
             false => Body::new(body).into_data_stream(),
         };
-        let (mut spool, mut size) = (Spool::default(), 0);
+        let (mut spool, mut size) = (Spool::owned_by(owner), 0);
         while let Some(chunk) = timeout(STALL, chunks.next()).await.map_err(|_| stalled())? {
             let chunk = chunk.map_err(|error| {
                 Code::BadRequest.because(format_args!("the body could not be read: {error}"))
             })?;
             size += chunk.len() as u64;
             self.check_size(size)?;
-            spool.write(self.rewrite(chunk)?).await.map_err(no_room)?;
+            spool.write(self.rewrite(chunk)?).await?;
         }
         let mut tail = Vec::new();
         let batch = self
             .rewriter
             .map(|rewriter| rewriter.finish(&mut tail))
             .transpose()?;
-        spool.write(tail.into()).await.map_err(no_room)?;
+        spool.write(tail.into()).await?;
         Ok((spool.finish(), batch.flatten()))
     }
 
@@ -115,13 +115,6 @@ fn take_gzip(headers: &mut HeaderMap) -> bool {
 
 fn stalled() -> Problem {
     Code::BadRequest.because("no more of the body came for a minute")
-}
-
-fn no_room(error: io::Error) -> Problem {
-    tracing::error!(%error, "cannot write a request body to the temporary folder");
-    Code::StoreUnavailable
-        .because("the gateway has no room for the body just now")
-        .retry_after(Duration::from_secs(5))
 }
 
 impl From<BatchError> for Problem {

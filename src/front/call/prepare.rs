@@ -7,8 +7,8 @@ use hyper::body::Incoming;
 use super::address::Address;
 use super::intake::Intake;
 use super::options::Options;
-use crate::config::CallerConfig;
 use crate::dataverse::{Links, Operation, is_plain_batch};
+use crate::front::callers::caller::Caller;
 use crate::front::routes::Route;
 use crate::grants;
 use crate::jobs::Split;
@@ -25,7 +25,11 @@ pub struct Granted {
 
 pub async fn prepare(
     route: &Route,
-    caller: &CallerConfig,
+    Caller {
+        config: caller,
+        temp_use,
+        ..
+    }: &Caller,
     address: &Address<'_>,
     request: Request<Incoming>,
     options: Options,
@@ -56,7 +60,7 @@ pub async fn prepare(
         None => Intake::VERBATIM,
     };
     let (body, batch) = match has_content {
-        true => Box::pin(intake.read(body)).await?,
+        true => Box::pin(intake.read(body, temp_use)).await?,
         false => (Payload::default(), None),
     };
     if let Some(batch) = batch {

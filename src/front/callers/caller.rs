@@ -10,7 +10,7 @@ use governor::state::{InMemoryState, NotKeyed};
 
 use super::quota::Quota;
 use crate::config::{Allowance, CallerConfig};
-use crate::wire::{Code, Problem, names};
+use crate::wire::{Code, Problem, TempUse, names};
 
 type Limiter =
     governor::RateLimiter<NotKeyed, InMemoryState, DefaultClock, StateInformationMiddleware>;
@@ -19,6 +19,7 @@ pub struct Caller {
     pub config: Arc<CallerConfig>,
     rate: Option<Arc<Limiter>>,
     pub quota: Arc<Quota>,
+    pub temp_use: TempUse,
 }
 
 /// What a call took from its caller's quota.
@@ -36,6 +37,9 @@ impl Caller {
             },
             quota: before
                 .map(|before| before.quota.clone())
+                .unwrap_or_default(),
+            temp_use: before
+                .map(|before| before.temp_use.clone())
                 .unwrap_or_default(),
             config,
         }

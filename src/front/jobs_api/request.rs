@@ -101,6 +101,11 @@ impl<S: Send + Sync> FromRequestParts<S> for Opened {
             .ok()
             .and_then(|it| it.id.parse().ok())
             .ok_or_else(no_job)?;
+        if let (Some(secret), Err(_)) = (&secret, &request.caller)
+            && !request.jobs.may_open(id, secret).await?
+        {
+            return Err(no_job());
+        }
         let opens = |job: &Job| {
             secret.as_ref().is_some_and(|secret| job.opens_with(secret))
                 || request

@@ -10,7 +10,7 @@ use super::view::View;
 use crate::front::call::prepare::Granted;
 use crate::front::callers::caller::Caller;
 use crate::front::routes::Route;
-use crate::jobs::{Job, Jobs, Needs, Proposal, Submitted};
+use crate::jobs::{Job, Jobs, Needs, Preparation, Proposal, Submitted};
 use crate::wire::{Code, Problem};
 
 pub struct Submission<'a> {
@@ -60,16 +60,25 @@ impl Submission<'_> {
             key: key.as_ref().map(HeaderValue::as_bytes),
             split: split.as_ref(),
             is_ticket: *ticket,
+            backlog: self.caller.config.backlog,
         };
-        let prepared = self.jobs.prepare(&proposal).await?;
-        let cost = split
-            .as_ref()
-            .map_or(granted.operations, |_| prepared.items().into());
-        let charge = match self.caller.charge(cost) {
-            Ok(charge) => charge,
-            Err(refusal) => return self.jobs.earlier(&prepared).await?.ok_or(refusal),
+        if key.is_none() {
+            // A caller whose quota is spent is refused before its body is parsed and stored.
+            self.caller.refund(self.caller.charge(1)?);
+        }
+        let (preparation, charge) = match self.jobs.prepare(&proposal).await? {
+            Preparation::Ready(prepared) => {
+                let cost = split
+                    .as_ref()
+                    .map_or(granted.operations, |_| prepared.items().into());
+                match self.caller.charge(cost) {
+                    Ok(charge) => (Preparation::Ready(prepared), charge),
+                    Err(refusal) => (prepared.refuse(refusal), None),
+                }
+            }
+            refused => (refused, None),
         };
-        let submitted = self.jobs.submit(&proposal, prepared).await;
+        let submitted = self.jobs.submit(&proposal, preparation).await;
         let costs = match &submitted {
             Ok(Submitted::New(_)) => true,
             Ok(Submitted::Answered { was_sent, .. }) => *was_sent,

@@ -8,6 +8,7 @@ use http::StatusCode;
 use http::header::{CACHE_CONTROL, LOCATION, RETRY_AFTER};
 use serde::Serialize;
 use serde_json::value::{RawValue, to_raw_value};
+use tokio::sync::Semaphore;
 
 use crate::jobs::{Item, ItemState, Job, JobState, JobStatus, Jobs, Kind, read_headers};
 use crate::wire::names::JOBS_PATH;
@@ -17,6 +18,9 @@ const ITEMS_A_PAGE: u32 = 1000;
 const PAGE_BYTES: u64 = 4 << 20;
 /// A larger answer is listed as a link.
 const LISTED_BYTES: u64 = 1 << 20;
+
+/// A page is put together in memory, from up to 16 KiB for each item.
+static LISTINGS: Semaphore = Semaphore::const_new(2);
 
 pub struct View<'a> {
     pub jobs: &'a Jobs,
@@ -115,6 +119,7 @@ impl View<'_> {
     }
 
     pub async fn items(&self, only: Option<ItemState>, from: u32) -> Result<Response, Problem> {
+        let _turn = LISTINGS.acquire().await;
         let mut items = self
             .jobs
             .items(self.job, only, from, ITEMS_A_PAGE + 1)

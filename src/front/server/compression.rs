@@ -1,13 +1,17 @@
 //! Compresses answers for the callers that ask.
 
+use axum::body::Body;
 use axum::response::Response;
 use http::{HeaderMap, HeaderValue, StatusCode, header};
 use http_body::Body as _;
+use http_body_util::BodyExt;
 
 use crate::wire::gzip;
+use crate::wire::memory::{MemoryPermit, Use};
 
 /// Below about one packet, compression saves no time.
 const WORTH_COMPRESSING: u64 = 1400;
+const ENCODER_BYTES: usize = 512 << 10;
 
 pub fn accepts_gzip(request: &HeaderMap) -> bool {
     let values = request.get_all(header::ACCEPT_ENCODING).into_iter();
@@ -31,10 +35,17 @@ pub fn compress(mut response: Response) -> Response {
     if small || partial || headers.contains_key(header::CONTENT_ENCODING) || !is_text(headers) {
         return response;
     }
+    let Some(permit) = MemoryPermit::try_new(ENCODER_BYTES, Use::LargeBody) else {
+        return response;
+    };
     headers.remove(header::CONTENT_LENGTH);
     headers.insert(header::CONTENT_ENCODING, gzip::GZIP);
     headers.append(header::VARY, HeaderValue::from_static("Accept-Encoding"));
-    response.map(gzip::encode)
+    let keep_permit = move |frame| {
+        let _ = &permit;
+        frame
+    };
+    response.map(|body| Body::new(gzip::encode(body).map_frame(keep_permit)))
 }
 
 fn is_text(headers: &HeaderMap) -> bool {

@@ -2,6 +2,9 @@
 
 pub mod access_log;
 pub mod compression;
+pub mod connections;
 pub mod listener;
 mod malformed;
+pub mod outlet;
 mod socket;
+mod streams;

@@ -8,13 +8,17 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::time::{Sleep, sleep};
 
+use super::connections::Peer;
+
 /// From a request's first byte, or from the connection's start, to the end of its headers.
 const HEAD_TIMEOUT: Duration = Duration::from_secs(10);
-const WRITE_STALL: Duration = Duration::from_secs(60);
+pub const WRITE_STALL: Duration = Duration::from_secs(60);
+/// hyper doubles its buffer whenever a read fills it, and keeps it for the connection's life.
+const LARGEST_READ: usize = (16 << 10) - 1;
 /// Closing with unread input resets the connection, which can destroy a refusal that the caller
 /// has yet to read. So input is discarded first, until it pauses or for this long at most.
 const LINGER: Duration = Duration::from_secs(10);
@@ -47,6 +51,7 @@ impl Progress {
 
 pub struct Socket {
     tcp: TcpStream,
+    peer: Arc<Peer>,
     progress: Progress,
     head: Deadline,
     stall: Deadline,
@@ -54,9 +59,10 @@ pub struct Socket {
 }
 
 impl Socket {
-    pub fn new(tcp: TcpStream, progress: Progress) -> Self {
+    pub fn new(tcp: TcpStream, peer: Arc<Peer>, progress: Progress) -> Self {
         Self {
             tcp,
+            peer,
             progress,
             head: Deadline::default(),
             stall: Deadline::default(),
@@ -84,7 +90,9 @@ impl AsyncRead for Socket {
         cx: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        let read = Pin::new(&mut self.tcp).poll_read(cx, buffer);
+        let before = buffer.filled().len();
+        let read = Pin::new(&mut (&mut self.tcp).take(LARGEST_READ as u64)).poll_read(cx, buffer);
+        self.peer.weigh(buffer.filled().len() - before)?;
         match (self.progress.0.load(Relaxed), &read) {
             (Progress::IDLE, Poll::Ready(_)) => {
                 self.progress.0.store(Progress::IN_HEAD, Relaxed);

@@ -14,8 +14,7 @@ use crate::config::{Config, PoolConfig};
 use crate::dataverse::Links;
 use crate::jobs::context::{Context, Running};
 use crate::jobs::needs::{Hold, Needs};
-use crate::jobs::stored;
-use crate::pack::BufferedAnswer;
+
 use crate::pool::{self, Call, Failure, Pool, StreamedAnswer, Turn, map_answer};
 use crate::protocol::Protocol;
 use crate::store::{self, Claim, Counts, Item, ItemState, Job, Kind, Recording, Step, Store};
@@ -109,6 +108,11 @@ impl Run {
         }
     }
 
+    /// Whether running an item again could do no harm, and is all that it takes to get its answer.
+    pub fn only_reads(&self) -> bool {
+        self.needs.get().is_some_and(|needs| !needs.demand.writes)
+    }
+
     pub fn store(&self) -> &Store {
         &self.context.store
     }
@@ -195,15 +199,6 @@ impl Run {
         Ok(turn.filter(|_| self.store().holds_lease(self.claim.owner)))
     }
 
-    /// Records what came of items that were started, or were not.
-    pub async fn record_items(&self, were_started: bool, items: Arc<[Item]>) {
-        if were_started {
-            self.record(Step::Sent(items)).await;
-        } else if items.iter().any(|it| it.state != ItemState::Pending) {
-            self.record(Step::Unsent(items)).await;
-        }
-    }
-
     /// Records a step, through any outage of the store.
     pub async fn record(&self, step: Step) {
         let store = self.store();
@@ -245,18 +240,6 @@ impl Run {
             }
         }
         true
-    }
-
-    /// The item with its answer in the store.
-    pub async fn ended(&self, index: u32, state: ItemState, answer: &BufferedAnswer) -> Item {
-        let kept = stored::keep(answer, self.store(), self.claim, index).await;
-        let answer =
-            kept.inspect_err(|error| error!(job = %self.job.id, %error, "an answer is lost"));
-        Item {
-            index,
-            state,
-            answer: answer.ok(),
-        }
     }
 
     /// Sleeps, unless the run stops first.

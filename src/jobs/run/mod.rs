@@ -1,7 +1,10 @@
 //! Takes jobs from the queue, and runs them.
 
+mod answers;
 pub mod claim_loop;
 pub mod handle;
 pub mod holds;
 pub mod retries;
 pub mod single;
+#[cfg(test)]
+mod tests;

@@ -15,7 +15,7 @@ use crate::jobs::stored;
 use crate::pack::{Judge, Outcome, Setback};
 use crate::pool::{Call, Pool};
 use crate::protocol::Protocol;
-use crate::store::{Item, ItemState, Step, StoredBody};
+use crate::store::{ItemState, Step, StoredBody};
 use crate::wire::{Code, Payload, Target};
 
 /// Each loaded body may be an open file, so none counts for less.
@@ -41,16 +41,13 @@ pub async fn run(run: &Run, request: &JobRequest, input: &StoredBody) -> Option<
             };
         match retries.settle(outcome) {
             Ok((state, answer)) => {
-                run.record_items(was_started, [run.ended(0, state, &answer).await].into())
+                run.conclude(was_started, vec![(0, state, Some(answer))])
                     .await;
                 return Some(());
             }
             Err(pause) => {
-                run.record_items(
-                    was_started,
-                    [Item::unanswered(0, ItemState::Pending)].into(),
-                )
-                .await;
+                run.conclude(was_started, vec![(0, ItemState::Pending, None)])
+                    .await;
                 run.pause(pause).await;
             }
         }
@@ -81,7 +78,7 @@ pub async fn attend(
     let mut keep = pin!(async {
         match state {
             Some(state) => {
-                run.record_items(was_started, [run.ended(0, state, &answer).await].into())
+                run.conclude(was_started, vec![(0, state, Some(answer.clone()))])
                     .await
             }
             // Nothing was executed that may not run again, so the key is freed.
@@ -121,18 +118,9 @@ async fn load(run: &Run, input: &StoredBody) -> Option<(Payload, Option<OwnedSem
         .room_for_bodies(&run.job.pool)
         .acquire_many_owned(mebibytes as u32);
     let room = run.stop.run_until_cancelled(room).await?.ok();
-    let mut retries = Retries::default();
-    loop {
-        match run
-            .stop
-            .run_until_cancelled(stored::load(run.store(), input))
-            .await?
-        {
-            Ok(body) => return Some((body, room)),
-            Err(error) => {
-                tracing::warn!(job = %run.job.id, %error, "no room for a job's body; it waits")
-            }
-        }
-        run.pause(retries.after(Setback::NotSent)?).await;
-    }
+    let body = run
+        .stop
+        .run_until_cancelled(stored::load(run.store(), input))
+        .await?;
+    Some((body.ok()?, room))
 }

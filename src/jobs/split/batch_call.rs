@@ -13,7 +13,7 @@ use crate::pack::bulk::{self, CommonFault};
 use crate::pack::{BatchProbe, Judge, Outcome, batch};
 use crate::pool::{Call, Failure, Pool, StreamedAnswer};
 use crate::protocol::Protocol;
-use crate::store::{Item, ItemState, OnError};
+use crate::store::{ItemState, OnError};
 use crate::wire::Repeat;
 
 /// What all the calls of a split have in common.
@@ -56,7 +56,20 @@ pub struct BatchResult {
 impl BatchCall {
     /// Tells `turn_taken`, just once, how long the call waited.
     pub async fn run(self, turn_taken: mpsc::Sender<Duration>) -> BatchResult {
-        let (run, call, count) = (&self.run, self.call(), self.items.len());
+        let (run, count) = (&self.run, self.items.len());
+        let Some(call) = run.stop.run_until_cancelled(self.call()).await else {
+            let _ = turn_taken.try_send(Duration::ZERO);
+            let items = self
+                .items
+                .into_iter()
+                .map(|item| (item, ItemResult::Again))
+                .collect();
+            return BatchResult {
+                items,
+                measured: None,
+                common_fault: None,
+            };
+        };
         let judge = Judge::of(self.recipe.protocol, &call);
         let indexes = self.items.iter().map(|item| item.index).collect();
         let (mut since, mut turn_taken) = (Instant::now(), Some(turn_taken));
@@ -102,21 +115,18 @@ impl BatchCall {
                         run.stop.cancel();
                     }
                     answer_bytes += answer.body.len();
-                    (
-                        run.ended(item.index, state, &answer).await,
-                        ItemResult::Ended(state),
-                    )
+                    ((item.index, state, Some(answer)), ItemResult::Ended(state))
                 }
                 Err(asked) => {
                     pause = pause.max(asked);
-                    (Item::unanswered(item.index, unended), again)
+                    ((item.index, unended, None), again)
                 }
             };
             rows.push(row);
             items.push((item, result));
         }
-        let all_ran = rows.iter().all(|row| row.state != unended);
-        run.record_items(was_started, rows.into()).await;
+        let all_ran = rows.iter().all(|(_, state, _)| *state != unended);
+        run.conclude(was_started, rows).await;
         // A call that never had its turn counts as waiting until here, so an outage slows the whole split.
         if !pause.is_zero() {
             run.pause(pause).await;
@@ -129,7 +139,7 @@ impl BatchCall {
         }
     }
 
-    fn call(&self) -> Call {
+    async fn call(&self) -> Call {
         let (
             Recipe {
                 request,
@@ -142,13 +152,13 @@ impl BatchCall {
             *protocol,
             &self.run.job.caller,
             first.target.clone(),
-            first.body.clone().into(),
+            first.body.clone(),
         );
         match packing {
             Packing::Batch(probe, after_failure) if self.items.len() > 1 => {
                 let items = self.items.iter().map(|item| pack::Item {
                     target: item.target.as_str(),
-                    body: &item.body,
+                    body: item.body_in_memory(),
                 });
                 batch::pack(
                     alone,
@@ -158,13 +168,14 @@ impl BatchCall {
                     *after_failure,
                 )
             }
+            Packing::Bulk if first.body.in_memory().is_none() => bulk::pack_large_row(alone).await,
             Packing::Bulk => bulk::pack(alone, &self.rows()),
             _ => alone,
         }
     }
 
     fn rows(&self) -> Vec<&[u8]> {
-        self.items.iter().map(|item| &item.body[..]).collect()
+        self.items.iter().map(SplitItem::body_in_memory).collect()
     }
 
     /// One for each item, unless a drain began before they could be confirmed.

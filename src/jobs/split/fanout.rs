@@ -21,10 +21,14 @@ use crate::pack::{BatchProbe, Judge, Outcome, Sizer};
 use crate::pool::Pool;
 use crate::protocol::Protocol;
 use crate::store::{Item, ItemState, OnError, Step, StoredBody};
+use crate::wire::memory::{MemoryPermit, Use};
 use crate::wire::{Payload, Repeat};
 
 const READ_AHEAD_BYTES: usize = 4 << 20;
 const IN_FLIGHT_BYTES: usize = 16 << 20;
+/// What a split may hold while the memory budget is spent, so that each one moves.
+const UNPAID_BYTES: usize = 512 << 10;
+const PAID_STEP: usize = 64 << 10;
 /// So few of a split's calls wait in the pool's queue that a later job is never far behind, and each
 /// is packed with fresh measurements.
 const MOST_WAITING: usize = 8;
@@ -75,6 +79,7 @@ pub async fn run(run: &Arc<Run>, request: JobRequest, input: StoredBody) -> Opti
         order,
         calls: JoinSet::new(),
         bytes_in_flight: 0,
+        memory: MemoryPermit::default(),
         waiting: 0,
         turn_taken,
         turns,
@@ -152,6 +157,7 @@ struct Fanout<'a> {
     order: Order,
     calls: JoinSet<BatchResult>,
     bytes_in_flight: usize,
+    memory: MemoryPermit,
     /// Calls that have not had their turn.
     waiting: usize,
     turn_taken: mpsc::Sender<Duration>,
@@ -213,6 +219,10 @@ impl Fanout<'_> {
             (_, None) => self.sizer.size(),
         };
         self.read_ahead(size).await?;
+        // A short pack would waste a request, when a call in flight is about to free memory.
+        if self.plan.ready() < size && !self.pay_for_items() && !self.calls.is_empty() {
+            return None;
+        }
         let items = self.plan.take(size);
         if items.is_empty() {
             return None;
@@ -247,7 +257,7 @@ impl Fanout<'_> {
         };
         let (doomed, others): (Vec<_>, _) = items
             .into_iter()
-            .partition(|item| fault.blame.falls_on(&item.body));
+            .partition(|item| fault.blame.falls_on(item.body_in_memory()));
         for item in doomed {
             self.unsent.push(
                 self.run
@@ -260,9 +270,17 @@ impl Fanout<'_> {
         others
     }
 
+    /// Whether the budget covers the items that are held. Each is there twice once it is packed.
+    fn pay_for_items(&mut self) -> bool {
+        let owed = (self.plan.waiting_bytes() + self.bytes_in_flight).saturating_sub(UNPAID_BYTES);
+        self.memory
+            .try_resize(2 * owed.next_multiple_of(PAID_STEP), Use::ReadAhead)
+    }
+
     async fn read_ahead(&mut self, wanted: usize) -> Option<()> {
         while self.plan.ready() < wanted
             && self.plan.waiting_bytes() < READ_AHEAD_BYTES
+            && self.pay_for_items()
             && let Some(source) = &mut self.source
         {
             match source.next(self.run).await? {
@@ -326,5 +344,6 @@ impl Fanout<'_> {
             }
         }
         self.plan.divide(halved);
+        self.pay_for_items();
     }
 }

@@ -5,11 +5,9 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
 
-use bytes::Bytes;
-
 use crate::jobs::run::retries::Retries;
 use crate::records::key::RecordKey;
-use crate::wire::Target;
+use crate::wire::{Payload, Target};
 
 /// The most that one upstream call carries, unless a single item is larger.
 const PACK_BYTES: usize = 2 << 20;
@@ -21,7 +19,7 @@ pub const ITEM_OVERHEAD: usize = 1024;
 pub struct SplitItem {
     pub index: u32,
     pub target: Target,
-    pub body: Bytes,
+    pub body: Payload,
     pub records: Vec<RecordKey>,
     pub retries: Retries,
     /// Items of a batch that was halved are packed only with those of the same half.
@@ -30,7 +28,12 @@ pub struct SplitItem {
 
 impl SplitItem {
     pub fn bytes(&self) -> usize {
-        ITEM_OVERHEAD + self.target.as_str().len() + self.body.len()
+        ITEM_OVERHEAD + self.target.as_str().len() + self.body.len() as usize
+    }
+
+    /// Empty if the body is on disk. Such an item goes alone.
+    pub fn body_in_memory(&self) -> &[u8] {
+        self.body.in_memory().map_or(&[], |bytes| bytes)
     }
 }
 
@@ -100,10 +103,13 @@ impl Plan {
             && let Some(next) = self.next()
         {
             bytes += next.bytes();
-            if pack
-                .first()
-                .is_some_and(|first| first.half != next.half || bytes > PACK_BYTES)
-            {
+            let is_on_disk = |item: &SplitItem| item.body.in_memory().is_none();
+            if pack.first().is_some_and(|first| {
+                first.half != next.half
+                    || bytes > PACK_BYTES
+                    || is_on_disk(first)
+                    || is_on_disk(next)
+            }) {
                 break;
             }
             pack.extend(self.remove(next.index));
@@ -209,7 +215,7 @@ mod tests {
         let item = |index| SplitItem {
             index,
             target: Target::parse("/").unwrap(),
-            body: Bytes::new(),
+            body: Payload::default(),
             records: [rng.i64(0..6), rng.i64(6..30)].map(RecordKey)[..rng.usize(..3)].to_vec(),
             retries: Retries::default(),
             half: 0,

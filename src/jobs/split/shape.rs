@@ -1,6 +1,5 @@
 //! How an item of a split becomes a call.
 
-use bytes::Bytes;
 use http::{HeaderMap, Method};
 
 use super::plan::SplitItem;
@@ -10,7 +9,7 @@ use crate::jobs::run::retries::Retries;
 use crate::protocol::{Demand, Protocol};
 use crate::records::key;
 use crate::records::template::{Template, UnclosedField};
-use crate::wire::{Code, Problem, Target};
+use crate::wire::{Code, Payload, Problem, Target};
 
 pub struct Shape {
     protocol: Protocol,
@@ -38,11 +37,17 @@ impl Shape {
         self.template.has_fields()
     }
 
-    pub(super) fn item(&self, index: u32, item: Bytes) -> Result<SplitItem, Problem> {
+    /// `json` is the content of `item`.
+    pub(super) fn item(
+        &self,
+        index: u32,
+        item: Payload,
+        json: &[u8],
+    ) -> Result<SplitItem, Problem> {
         let (protocol, method) = (self.protocol, &self.method);
         let filled = self
             .template
-            .fill(&item)
+            .fill(json)
             .map_err(|error| Code::BadRequest.because(error))?;
         if self.has_fields() && protocol.demand(method, &filled, &HeaderMap::new()) != self.checked
         {
@@ -58,13 +63,13 @@ impl Shape {
                 method,
                 &self.template,
                 &filled,
-                &item,
+                json,
             ),
             target: target.map_err(|error| Code::BadRequest.because(error))?,
             body: if protocol.sends_item(method) {
                 item
             } else {
-                Bytes::new()
+                Payload::default()
             },
             retries: Retries::default(),
             half: 0,

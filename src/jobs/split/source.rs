@@ -7,7 +7,7 @@ use super::plan::SplitItem;
 use super::shape::Shape;
 use crate::jobs::run::handle::Run;
 use crate::store::{ItemState, StoredBody};
-use crate::wire::Problem;
+use crate::wire::{Payload, Problem, TempError, memory};
 
 /// The states of so many items are read at a time.
 const WINDOW: u32 = 4096;
@@ -46,6 +46,18 @@ impl Source {
         }
     }
 
+    async fn shaped(&self, index: u32, item: Payload) -> Result<SplitItem, Problem> {
+        if let Some(json) = item.in_memory() {
+            return self.shape.item(index, item.clone(), json);
+        }
+        let _turn = memory::for_large_item().await;
+        let json = item
+            .start(item.len() as usize)
+            .await
+            .map_err(TempError::from)?;
+        self.shape.item(index, item, &json)
+    }
+
     /// Returns nothing if the run stopped first.
     pub async fn next(&mut self, run: &Run) -> Option<Next> {
         loop {
@@ -64,7 +76,7 @@ impl Source {
             if matches!(ended, Some((_, ItemState::Succeeded))) {
                 continue;
             }
-            match (self.shape.item(index, item), ended) {
+            match (self.shaped(index, item).await, ended) {
                 (Ok(item), None) => return Some(Next::Item(item)),
                 (Err(problem), None) => return Some(Next::Unfit(index, problem)),
                 (Ok(item), Some(_)) => return Some(Next::Broken(item)),

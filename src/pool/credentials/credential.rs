@@ -11,6 +11,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
 use crate::config::{BaseUrl, PoolConfig};
+use crate::outage::Outage;
 use crate::pool::dispatcher::Dispatcher;
 use crate::pool::metrics::{CredentialMetrics, PoolMetrics};
 use crate::schedule::{CredentialId, Throttle, TokenState};
@@ -55,6 +56,7 @@ pub struct Credential {
     state: watch::Sender<State>,
     dispatcher: Dispatcher,
     pool_name: Arc<str>,
+    environment_throttles: Outage,
 }
 
 #[derive(Clone, Default)]
@@ -120,6 +122,7 @@ impl Credential {
             retired: CancellationToken::new(),
             state: watch::Sender::new(state),
             dispatcher: dispatcher.clone(),
+            environment_throttles: Outage::new(),
             pool_name: metrics.name.clone(),
             identity,
         })
@@ -169,8 +172,8 @@ impl Credential {
                 pool,
                 credential, limit, seconds, "throttled: credential benched"
             );
-        } else {
-            info!(pool, seconds, "throttled by the environment");
+        } else if let Some(throttles) = self.environment_throttles.failed() {
+            info!(pool, seconds, throttles, "throttled by the environment");
         }
     }
 

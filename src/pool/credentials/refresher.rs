@@ -1,5 +1,6 @@
 //! The task that keeps one credential supplied with a token, off the calls' path.
 
+use std::fmt::Display;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
@@ -9,6 +10,7 @@ use tracing::{debug, info, warn};
 
 use super::credential::{Credential, HeldToken, State, Trouble};
 use crate::background::restarting;
+use crate::outage::Outage;
 use crate::pool::handle::Pool;
 use crate::pool::upstream::{Rejection, WhoAmI};
 use crate::schedule::TokenState;
@@ -32,6 +34,8 @@ const PROBING: Backoff = Backoff {
     longest: Duration::from_mins(1),
 };
 
+const SET_ASIDE: &str = "credential set aside";
+
 pub fn start_refresher(credential: Arc<Credential>, pool: &Arc<Pool>) {
     let Some(source) = credential.identity.source.clone() else {
         return credential.change(|_| ());
@@ -44,6 +48,7 @@ pub fn start_refresher(credential: Arc<Credential>, pool: &Arc<Pool>) {
         source: source.clone(),
         next_fetch: Instant::now(),
         failures: 0,
+        logged: None,
         suspicion: Suspicion::None,
     };
     let refreshing = restarting("token refresher", move || refresher().run());
@@ -57,6 +62,8 @@ struct TokenRefresher {
     source: TokenSource,
     next_fetch: Instant,
     failures: u32,
+    /// What the log last said of the trouble, which it repeats only now and then.
+    logged: Option<(&'static str, Outage)>,
     suspicion: Suspicion,
 }
 
@@ -126,7 +133,7 @@ impl TokenRefresher {
         }
         let ahead = REFRESH_AHEAD.min(lifetime / 2);
         self.next_fetch = Instant::now() + issued.refresh_in.unwrap_or(lifetime - ahead);
-        (self.failures, self.suspicion) = (0, Suspicion::None);
+        (self.failures, self.logged, self.suspicion) = (0, None, Suspicion::None);
         let (pool, credential) = self.names();
         match self.credential.state() {
             State {
@@ -178,8 +185,7 @@ impl TokenRefresher {
     fn set_aside(&mut self, rejection: Rejection) {
         self.suspicion = Suspicion::User;
         let next_probe = self.back_off(PROBING);
-        let (pool, credential) = self.names();
-        warn!(pool, credential, cause = %rejection, "credential set aside");
+        self.log_trouble(SET_ASIDE, &rejection, None);
         self.credential.change(|state| {
             state.token = None;
             state.trouble = Some(Trouble {
@@ -206,17 +212,23 @@ impl TokenRefresher {
             Retry::Transient if self.failures <= QUICK_TRIES => pending(next),
             Retry::Transient | Retry::Permanent => TokenState::Out { next_probe: next },
         };
-        let (pool, credential) = self.names();
-        let (cause, fix) = (&error.cause, error.fix);
-        match (self.credential.state().token, token_state) {
-            (None, TokenState::Out { .. }) => {
-                warn!(pool, credential, cause, fix, "credential set aside")
-            }
-            _ => warn!(pool, credential, cause, fix, "could not get a token"),
-        }
+        let message = match (self.credential.state().token, token_state) {
+            (None, TokenState::Out { .. }) => SET_ASIDE,
+            _ => "could not get a token",
+        };
+        self.log_trouble(message, &error.cause, Some(error.fix));
         let cause = error.to_string().into();
         self.credential
             .change(|state| state.trouble = Some(Trouble { cause, token_state }));
+    }
+
+    fn log_trouble(&mut self, message: &'static str, cause: &dyn Display, fix: Option<&str>) {
+        self.logged.take_if(|(said, _)| *said != message);
+        let (_, outage) = self.logged.get_or_insert((message, Outage::new()));
+        if outage.failed().is_some() {
+            let (pool, credential) = self.names();
+            warn!(pool, credential, %cause, fix, failures = self.failures, "{message}");
+        }
     }
 
     fn names(&self) -> (&str, &str) {

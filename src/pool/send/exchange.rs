@@ -147,17 +147,21 @@ impl Exchange {
 
     /// The slot is kept between tries, so that no later call gets ahead in a serial pool.
     async fn connect(&mut self, upstream: &Upstream) -> Result<PooledConnection, Failure> {
+        let (pool, outage) = (&*upstream.config.name, &upstream.transport.unreachable);
         loop {
             let error = match upstream.transport.connection().await {
-                Ok(connection) => return Ok(connection),
+                Ok(connection) => {
+                    if let Some(failures) = outage.ended() {
+                        tracing::info!(pool, failures, "the upstream is reachable again");
+                    }
+                    return Ok(connection);
+                }
                 Err(error) => root_cause(&*error).to_string(),
             };
             let Action::Replay(reason) = self.decide(AttemptResult::NeverSent) else {
-                tracing::warn!(
-                    pool = &*upstream.config.name,
-                    error,
-                    "the upstream is unreachable"
-                );
+                if let Some(failures) = outage.failed() {
+                    tracing::warn!(pool, error, failures, "the upstream is unreachable");
+                }
                 return Err(unreachable(&error));
             };
             Box::pin(tokio::time::sleep(self.history.pause(reason))).await;

@@ -1,7 +1,7 @@
-//! Hands an answer's body to its reader, who may be slow or gone, without holding up the upstream.
+//! Hands an answer's body to its reader, and reads it to its end even if that reader has gone.
 
 use std::io;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use axum::body::Body;
 use bytes::Bytes;
@@ -9,50 +9,55 @@ use futures_util::{StreamExt, stream};
 use http::StatusCode;
 use http::response::Parts;
 use tokio::sync::mpsc;
-use tokio::time::{timeout, timeout_at};
+use tokio::time::timeout_at;
 
 use super::download::Download;
 use super::reservation::Reservation;
 use crate::pool::call::StreamedAnswer;
-use crate::wire::{Payload, Spool};
 
-/// How long in all a slow reader may hold up the upstream, before the rest goes to a spool.
-const READER_GRACE: Duration = Duration::from_secs(1);
-const LARGEST_SPOOL: u64 = 1 << 30;
-
-/// The reservation lasts until the body has arrived, or until `deadline`, whatever the reader does.
+/// The reservation lasts until the body has arrived, or until `deadline`. So its reader must not dawdle.
 pub fn relay(
     head: Parts,
     mut download: Box<Download>,
     reservation: Reservation,
     deadline: Instant,
 ) -> StreamedAnswer {
-    let (status, start) = (head.status, Body::from(std::mem::take(&mut download.start)));
+    let (status, start) = (
+        head.status,
+        Bytes::from(std::mem::take(&mut download.start)),
+    );
     if download.has_ended() {
         complete(reservation, status, &download);
-        return StreamedAnswer::from_parts(head, start);
+        return StreamedAnswer::from_parts(head, start.into());
     }
-    let (reader, mut pieces) = mpsc::channel(2);
+    let (reader, mut chunks) = mpsc::channel(1);
     tokio::spawn(async move {
-        let pumped = timeout_at(deadline.into(), pump(&mut download, &reader)).await;
-        let last = match pumped.map_err(io::Error::from).flatten() {
-            Ok(spooled) => {
-                complete(reservation, status, &download);
-                spooled.body()
-            }
+        let passed = timeout_at(deadline.into(), pass_on(&mut download, &reader)).await;
+        match passed.map_err(io::Error::from).flatten() {
+            Ok(()) => complete(reservation, status, &download),
             Err(error) => {
                 drop((download, reservation));
                 tracing::debug!(%error, "an answer broke off");
-                Body::from_stream(stream::iter([Err::<Bytes, _>(error)]))
+                let _ = reader.send(Err(error)).await;
             }
-        };
-        let _ = reader.send(last).await;
+        }
     });
-    let pieces = stream::iter([start]).chain(stream::poll_fn(move |cx| pieces.poll_recv(cx)));
-    StreamedAnswer::from_parts(
-        head,
-        Body::from_stream(pieces.flat_map(Body::into_data_stream)),
-    )
+    let chunks = stream::iter([Ok(start)]).chain(stream::poll_fn(move |cx| chunks.poll_recv(cx)));
+    StreamedAnswer::from_parts(head, Body::from_stream(chunks))
+}
+
+async fn pass_on(
+    download: &mut Download,
+    reader: &mpsc::Sender<io::Result<Bytes>>,
+) -> io::Result<()> {
+    while !download.has_ended() {
+        let room = reader.reserve().await;
+        let chunk = download.next().await?;
+        if let Ok(room) = room {
+            room.send(Ok(chunk));
+        }
+    }
+    Ok(())
 }
 
 fn complete(mut reservation: Reservation, status: StatusCode, download: &Download) {
@@ -70,32 +75,4 @@ fn complete(mut reservation: Reservation, status: StatusCode, download: &Downloa
     {
         reservation.credential.throttled(throttle);
     }
-}
-
-/// Feeds the reader while it keeps up, and returns what it was too slow to take.
-async fn pump(download: &mut Download, reader: &mpsc::Sender<Body>) -> io::Result<Payload> {
-    let (mut grace, mut spool) = (READER_GRACE, Spool::default());
-    while !download.has_ended() {
-        let chunk = download.next().await?;
-        if chunk.is_empty() || reader.is_closed() {
-            continue;
-        }
-        if !grace.is_zero() {
-            let asked = Instant::now();
-            if let Ok(Ok(room)) = timeout(grace, reader.reserve()).await {
-                grace = grace.saturating_sub(asked.elapsed());
-                room.send(chunk.into());
-                continue;
-            }
-            grace = Duration::ZERO;
-        }
-        if spool.written() >= LARGEST_SPOOL || spool.write(chunk.clone()).await.is_err() {
-            // With no room to get ahead of the reader, the upstream waits for it after all.
-            let _ = reader
-                .send(std::mem::take(&mut spool).finish().body())
-                .await;
-            let _ = reader.send(chunk.into()).await;
-        }
-    }
-    Ok(spool.finish())
 }

@@ -24,11 +24,12 @@ use rustls::ClientConfig;
 use tower::ServiceExt;
 
 use super::early_answer::ReadableAfterReset;
+use crate::outage::Outage;
 use crate::wire::Coalesced;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Bounds what hyper buffers for a connection, and so the size of an answer's head.
-const BUFFER: usize = 256 << 10;
+const BUFFER: usize = 64 << 10;
 const SWEEP_EVERY: Duration = Duration::from_millis(250);
 
 type Sender = SendRequest<Body>;
@@ -43,6 +44,7 @@ pub enum SendError {
 }
 
 pub struct Transport {
+    pub unreachable: Outage,
     origin: Uri,
     connector: Connector,
     /// The most recently used last. Never longer than the peak of calls in flight.
@@ -75,6 +77,7 @@ impl Transport {
             }
         };
         let transport = Arc::new(Self {
+            unreachable: Outage::new(),
             origin,
             connector,
             idle: Mutex::default(),

@@ -117,6 +117,7 @@ fn split_lines<E>(mut input: impl BufRead, take: Take<E>) -> Result<(), SplitErr
     let (mut text, mut is_first) = (Vec::new(), true);
     for line in 1.. {
         text.clear();
+        text.shrink_to(READ_AHEAD);
         if input.read_until(b'\n', &mut text)? == 0 {
             break;
         } else if text.trim_ascii().is_empty() {

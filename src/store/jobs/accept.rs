@@ -4,11 +4,10 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use uuid::Uuid;
-
 use super::chunks::Input;
 use super::order;
 use super::row::{Halt, Job, JobId, JobProgress, Kind, OnError, Phase, on_crash};
+use super::ticket_key::TicketKey;
 use crate::records::key::RecordKey;
 use crate::store::error::Result;
 use crate::store::handle::Store;
@@ -84,7 +83,11 @@ async fn key_holder(db: &Db, key: &IdempotencyKey) -> Result<Option<Accepted>> {
 }
 
 pub(in crate::store) async fn insert(tx: Tx, batch: Arc<[NewJob]>) -> Result<Vec<Accepted>> {
-    let rows: Vec<_> = batch.iter().map(|new| (new, new.row(&tx))).collect();
+    let ticket_key = TicketKey::read(&tx).await?;
+    let rows: Vec<_> = batch
+        .iter()
+        .map(|new| (new, new.row(&tx, &ticket_key)))
+        .collect();
     // A draft of an earlier life of this process has been discarded.
     let intact = |new: &NewJob| new.input.draft().is_none_or(|it| it.owner == tx.replica());
     let sound: Vec<_> = rows.iter().filter(|(new, _)| intact(new)).collect();
@@ -153,7 +156,8 @@ pub(in crate::store) async fn insert(tx: Tx, batch: Arc<[NewJob]>) -> Result<Vec
 
 impl NewJob {
     /// The job as it will stand, but for the number that the database gives it.
-    fn row(&self, tx: &Tx) -> Job {
+    fn row(&self, tx: &Tx, ticket_key: &TicketKey) -> Job {
+        let nonce = fastrand::i64(..);
         let mut progress = JobProgress {
             seq: 0,
             phase: if self.attended {
@@ -172,19 +176,17 @@ impl NewJob {
             failed: 0,
             unknown: 0,
             skipped: 0,
+            answer_bytes: 0,
             has_records: (!self.records.is_empty()).into(),
         };
         progress.finish_if_done();
         Job {
-            id: JobId {
-                seq: 0,
-                nonce: fastrand::i64(..),
-            },
+            id: JobId { seq: 0, nonce },
             caller: self.caller.clone(),
             pool: self.pool.clone(),
             kind: self.kind,
             created: millis(SystemTime::UNIX_EPOCH.elapsed().unwrap_or(Duration::ZERO)),
-            secret: Uuid::new_v4().simple().to_string(),
+            secret: ticket_key.secret(nonce),
             unknown_round: 0,
             needs: Some(self.needs.clone()),
             progress,

@@ -10,4 +10,6 @@ pub mod order;
 pub mod row;
 pub mod steer;
 pub mod steps;
+pub mod ticket_key;
+pub mod usage;
 pub mod writer;

@@ -141,11 +141,12 @@ pub(in crate::store) struct JobProgress {
     pub unknown: i64,
     pub skipped: i64,
     pub has_records: i64,
+    pub answer_bytes: i64,
 }
 
 impl JobProgress {
     pub const COLUMNS: &str = "seq, phase, owner, halt, on_crash, on_error, round,
-                               total, sending, succeeded, failed, unknown, skipped, has_records";
+                               total, sending, succeeded, failed, unknown, skipped, has_records, answer_bytes";
 
     pub fn count(&mut self, state: ItemState, items: i64) {
         match state {
@@ -224,11 +225,12 @@ impl JobProgress {
                 .await?;
         }
         let sql = "
-            WITH v (seq, phase, owner, halt, sending, succeeded, failed, unknown, skipped)
+            WITH v (seq, phase, owner, halt, sending, succeeded, failed, unknown, skipped, answer_bytes)
             AS (VALUES ROWS)
             UPDATE jobs SET
                 phase = v.phase, owner = v.owner, halt = v.halt, sending = v.sending,
                 succeeded = v.succeeded, failed = v.failed, unknown = v.unknown, skipped = v.skipped,
+                answer_bytes = v.answer_bytes,
                 finished = CASE v.phase WHEN 'finished' THEN NOW_MS WHEN 'discarded' THEN 0 END,
                 key_hash = CASE WHEN v.phase <> 'discarded' THEN key_hash END
             FROM v WHERE jobs.seq = v.seq AND jobs.seq = ANY (ARRAY(SELECT seq FROM v))";
@@ -243,6 +245,7 @@ impl JobProgress {
                 .bind(job.failed)
                 .bind(job.unknown)
                 .bind(job.skipped)
+                .bind(job.answer_bytes)
         });
         saved.await?;
         let leaving = jobs

@@ -82,6 +82,10 @@ pub(in crate::store) async fn apply(tx: Tx, steps: Arc<[(Claim, Step)]>) -> Resu
                 }
                 for item in items.iter() {
                     job.count(item.state, 1);
+                    job.answer_bytes += item
+                        .answer
+                        .as_ref()
+                        .map_or(0, |it| it.body.size().cast_signed());
                     rows.push((claim, item.index, Some(item)));
                 }
                 job.finish_if_done();

@@ -1,9 +1,14 @@
 //! Tickets, keys, splits and serial pools, on whichever database the tests run with.
 
+mod backlog;
 mod commits;
 mod crashes;
+#[cfg(target_os = "linux")]
+mod disk;
 mod grants;
 mod keys;
+#[cfg(target_os = "linux")]
+mod memory;
 mod never_twice;
 mod order;
 mod packing;

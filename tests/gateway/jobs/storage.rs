@@ -7,7 +7,6 @@ use dvgate::simulator::{Settings, Simulator};
 use http::Method;
 use serde_json::json;
 use tempfile::TempDir;
-use tokio::process::Command;
 
 use super::{json_of, records, split, submit};
 use crate::support::{KEY, Plan, Process, Rig, code_of, header, logged, until};
@@ -99,7 +98,7 @@ async fn the_space_of_expired_jobs_is_used_again() {
     );
 }
 
-/// A limit on the size of files stands in for a disk that is full.
+/// Under a limit on the size of files, writes fail although the disk shows room.
 #[tokio::test]
 async fn a_full_disk_refuses_new_jobs_loses_none_and_leaves_direct_calls_working() {
     let simulator = Simulator::start(Settings::default()).await.unwrap();
@@ -107,14 +106,7 @@ async fn a_full_disk_refuses_new_jobs_loses_none_and_leaves_direct_calls_working
         TempDir::new().unwrap(),
         Plan::users(1).pool("concurrency = 2").toml(&simulator),
     );
-    fs::write(folder.path().join("dvgate.toml"), &toml).unwrap();
-    let mut limited = Command::new("sh");
-    limited.args([
-        "-c",
-        "ulimit -f 4000; exec \"$0\" serve",
-        env!("CARGO_BIN_EXE_dvgate"),
-    ]);
-    let mut full = Process::spawn(limited.current_dir(&folder).env("RUST_LOG", "info")).await;
+    let mut full = Process::limited(folder.path(), &toml, "-f 4000").await;
 
     let mut accepted = Vec::new();
     let refusal = loop {

@@ -35,6 +35,15 @@ impl Process {
         command
     }
 
+    /// As [`Self::serve`], under the limits that `ulimit` sets with these arguments.
+    pub async fn limited(folder: &Path, toml: &str, ulimit: &str) -> Self {
+        fs::write(folder.join("dvgate.toml"), toml).unwrap();
+        let mut command = Command::new("sh");
+        let script = format!(r#"ulimit {ulimit}; exec "$0" serve"#);
+        command.args(["-c", &script, env!("CARGO_BIN_EXE_dvgate")]);
+        Self::spawn(command.current_dir(folder).env("RUST_LOG", "info")).await
+    }
+
     pub async fn spawn(command: &mut Command) -> Self {
         let log = NamedTempFile::new().unwrap();
         let mut child = command
