@@ -6,21 +6,19 @@ use std::sync::Arc;
 
 use anyhow::{bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use indicatif::HumanCount;
 use serde::de::IgnoredAny;
 use sha2::{Digest, Sha256};
 use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 
 use super::destination::Destination;
+use super::mistake::Mistakes;
 use super::reader::{Reader, Record};
 use super::text::TextFile;
+use super::totals;
 
 /// A chunk ends once its items have this many bytes.
 const CHUNK_BYTES: usize = 16 << 20;
-const MISTAKES_SHOWN: usize = 20;
-/// One column's mistakes are mostly alike, and must not hide another's.
-const MISTAKES_SHOWN_A_COLUMN: usize = 3;
 
 pub struct Input {
     pub text: TextFile,
@@ -46,52 +44,39 @@ impl Input {
         reader: Reader,
         destination: &Destination,
     ) -> anyhow::Result<Self> {
-        let (mut digest, mut count) = (Sha256::new(), 0);
-        let (mut shown, mut mistakes) = (Vec::new(), BTreeMap::<_, usize>::new());
+        let (mut digest, mut count, mut last) = (Sha256::new(), 0, None);
+        let mut mistakes = Mistakes::default();
         let mut unseen: Vec<_> = destination.template.field_names().collect();
         let mut first_fields = None;
         reader.read(text.read()?, |found| {
             count += 1;
-            match found {
-                Ok(record) => {
-                    // What a CSV file means also depends on its options and its table.
-                    digest.update(if reader.sheet().is_some() {
-                        &record.item
-                    } else {
-                        record.original()
-                    });
-                    digest.update([0]);
-                    if !unseen.is_empty() {
-                        let fields: BTreeMap<String, Option<IgnoredAny>> =
-                            serde_json::from_slice(&record.item).unwrap_or_default();
-                        unseen.retain(|name| fields.get(*name).is_none_or(Option::is_none));
-                        first_fields.get_or_insert_with(|| Vec::from_iter(fields.into_keys()));
-                    }
-                }
-                Err(found) => {
-                    for mistake in found {
-                        let in_column = mistakes.entry(mistake.column.clone()).or_default();
-                        *in_column += 1;
-                        if *in_column <= MISTAKES_SHOWN_A_COLUMN && shown.len() < MISTAKES_SHOWN {
-                            shown.push(format!("\n  {mistake}"));
-                        }
-                    }
-                }
+            let Ok(record) = found.map_err(|found| mistakes.add(found)) else {
+                return Ok(());
+            };
+            // What a CSV file means also depends on its options and its table.
+            digest.update(reader.sheet().map_or(record.original(), |_| &record.item));
+            digest.update([0]);
+            if !unseen.is_empty() {
+                let fields: BTreeMap<String, Option<IgnoredAny>> =
+                    serde_json::from_slice(&record.item).unwrap_or_default();
+                unseen.retain(|name| fields.get(*name).is_none_or(Option::is_none));
+                first_fields.get_or_insert_with(|| Vec::from_iter(fields.into_keys()));
             }
+            last = Some(record);
             Ok(())
         })?;
-        match mistakes.values().sum::<usize>() - shown.len() {
-            0 => ensure!(shown.is_empty(), "mend these:{}", shown.concat()),
-            more => bail!(
-                "mend these:{}\n  and {} more",
-                shown.concat(),
-                HumanCount(more as u64)
-            ),
-        }
+        mistakes.refuse_any()?;
         if let (Some(name), Some(fields)) = (unseen.first(), first_fields) {
             let fields = reader.sheet().map_or(&fields, |sheet| &sheet.header.names);
             bail!(
                 "the URL needs the field {name:?}, which no record has a value for; the first has {fields:?}"
+            );
+        }
+        if let Some(last) = last.filter(|_| reader.sheet().is_some()) {
+            ensure!(
+                !totals::are_in(&last, &reader, &text)?,
+                "row {} holds the totals of the rows above; remove it, or move it up if it is a record",
+                last.row
             );
         }
         Ok(Self {

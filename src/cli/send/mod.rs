@@ -8,6 +8,7 @@ mod format;
 mod input;
 mod journal;
 mod load;
+mod mistake;
 mod prepare;
 mod reader;
 mod reports;
@@ -15,5 +16,6 @@ mod sheet;
 mod summary;
 mod tally;
 mod text;
+mod totals;
 
 pub use self::command::{Args, run};

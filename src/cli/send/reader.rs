@@ -6,7 +6,8 @@ use anyhow::anyhow;
 use serde_json::json;
 use uuid::Uuid;
 
-use super::sheet::{Mistake, Sheet};
+use super::mistake::Mistake;
+use super::sheet::Sheet;
 use crate::records::csv::{BYTE_ORDER_MARK, Header, Rows, SheetError};
 use crate::records::json::{self, InputError, LARGEST_ITEM, SplitError, SplitLimits, SplitOn};
 

@@ -4,6 +4,7 @@ use std::io::{self, Read};
 
 use percent_encoding::percent_encode_byte;
 
+use super::mistake::Mistake;
 use crate::records::csv::{Cell, Header, Kind, Notation, Row, Rows, SheetError, ShownMarks};
 
 const LONGEST_SHOWN: usize = 60;
@@ -37,15 +38,6 @@ pub struct Sheet {
     pub notation: Notation,
     /// The text of a cell that clears its column.
     pub null: Option<String>,
-}
-
-/// What is wrong with a row, and how to mend it.
-#[derive(Debug, thiserror::Error)]
-#[error("row {row}{}: {message}", column.as_ref().map_or(String::new(), |name| format!(", column {name:?}")))]
-pub struct Mistake {
-    pub row: u64,
-    pub column: Option<String>,
-    pub message: String,
 }
 
 enum Content<T> {

@@ -122,12 +122,23 @@ impl Kind {
     }
 }
 
-/// A spreadsheet saves a long number as it shows it: `1.23457E+11`.
+/// A spreadsheet saves a long number as it shows it, `1.23457E+11`, so digits must reach the units.
 fn exact(text: &str, mark: Option<DecimalMark>) -> Result<String, CellError> {
-    match number::to_json(text, mark)? {
-        json if json.contains('e') && !json.contains("e-") => Err(CellError::Rounded),
-        json => Ok(json),
-    }
+    let json = number::to_json(text, mark)?;
+    let Some((mantissa, exponent)) = json.split_once('e').filter(|_| !json.contains("e-")) else {
+        return Ok(json);
+    };
+    let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
+    let shifted = exponent
+        .parse()
+        .ok()
+        .and_then(|by| fraction.split_at_checked(by));
+    let (units, fraction) = shifted.ok_or(CellError::Rounded)?;
+    let point = if fraction.is_empty() { "" } else { "." };
+    Ok(number::to_json(
+        &format!("{whole}{units}{point}{fraction}"),
+        Some(DecimalMark::Point),
+    )?)
 }
 
 fn whole(text: &str, mark: Option<DecimalMark>) -> Result<i64, CellError> {

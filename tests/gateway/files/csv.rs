@@ -164,3 +164,22 @@ async fn the_failed_file_keeps_its_cells_and_can_be_mended_and_sent() {
     assert_eq!(names(&rig), ["=A1", "two\nlines"]);
     assert_eq!(rig.simulator.rows("accounts")[1]["revenue"], 1234);
 }
+
+#[tokio::test]
+async fn a_row_of_totals_is_refused_but_a_company_named_total_is_not() {
+    let rig = rig().await;
+    let file = |last| Desk::with(format!("name,revenue\na,0.1\nb,1.21E+01\nTotal,{last}\n"));
+    file("12.2")
+        .send(&rig.url("accounts"), "", 1, "row 4 holds the totals")
+        .await;
+    file("9.9E+01")
+        .send(&rig.url("accounts"), "", 0, "3 of 3")
+        .await;
+    let revenue = |name, revenue: Value| json!({ "name": name, "revenue": revenue });
+    let expected = [
+        revenue("Total", 99.into()),
+        revenue("a", 0.1.into()),
+        revenue("b", 12.1.into()),
+    ];
+    assert_eq!(rows(&rig, "accounts", "name"), json!(expected));
+}
