@@ -80,6 +80,8 @@ pub enum Refusal {
     Jobs(BacklogLimit),
     #[error("the job does not fit the caller's `backlog` of {}; nothing was sent", .0.bytes)]
     Bytes(BacklogLimit),
+    #[error("the job is larger than the caller's whole `backlog` of {}; nothing was sent", .0.bytes)]
+    TooLarge(BacklogLimit),
     #[error(transparent)]
     Disk(#[from] NoRoom),
 }
@@ -88,6 +90,10 @@ impl From<Refusal> for Problem {
     fn from(refusal: Refusal) -> Self {
         match refusal {
             Refusal::Disk(no_room) => no_room.into(),
+            // Only a change of the configuration makes it fit.
+            Refusal::TooLarge(_) => Code::CallerLimit
+                .because(refusal)
+                .retry_after(Duration::from_hours(1)),
             backlog => Code::CallerLimit
                 .because(backlog)
                 .retry_after(Duration::from_secs(5)),
@@ -166,6 +172,9 @@ impl Admission {
         usage: Usage,
         limit: BacklogLimit,
     ) -> Result<Admitted, Refusal> {
+        if usage.input_bytes > limit.bytes.0 {
+            return Err(Refusal::TooLarge(limit));
+        }
         if self.is_due(caller, usage, limit) {
             self.count(caller).await;
         }

@@ -12,6 +12,7 @@ use http::header::AUTHORIZATION;
 use http::{HeaderMap, HeaderValue, Method, StatusCode};
 use reqwest::{Client, RequestBuilder};
 use serde::de::DeserializeOwned;
+use tokio_util::sync::CancellationToken;
 use url::Url;
 
 use super::reason::Reason;
@@ -25,6 +26,8 @@ const PATIENCE: Duration = Duration::from_mins(5);
 const PATIENCE_WHEN_THROTTLED: Duration = Duration::from_mins(30);
 const TIMEOUT: Duration = Duration::from_mins(4);
 const RECONNECT_PAUSE: Duration = Duration::from_secs(1);
+/// A longer wait is explained.
+const SILENT_WAIT: Duration = Duration::from_secs(3);
 /// A 500 is mostly about the request itself, so waiting seldom helps.
 const TRIES_AFTER_500: u32 = 3;
 
@@ -79,6 +82,8 @@ pub struct GatewayClient {
     for_proxy: HeaderMap,
     /// Until then, a failed connection means a wrong address and is not waited out.
     has_answered: AtomicBool,
+    /// One explanation serves all the calls that wait together.
+    has_explained_wait: AtomicBool,
 }
 
 impl GatewayClient {
@@ -111,6 +116,7 @@ impl GatewayClient {
             authorization,
             for_proxy: for_proxy.collect(),
             has_answered: AtomicBool::new(false),
+            has_explained_wait: AtomicBool::new(false),
         })
     }
 
@@ -148,28 +154,49 @@ impl GatewayClient {
         request: impl Fn() -> RequestBuilder,
         new_body: impl Fn() -> io::Result<B>,
     ) -> Result<Answer<B>, CallError> {
+        self.call_until(&CancellationToken::new(), request, new_body)
+            .await
+    }
+
+    /// After `give_up`, a call that has only been refused is not repeated.
+    pub(super) async fn call_until<B: Write>(
+        &self,
+        give_up: &CancellationToken,
+        request: impl Fn() -> RequestBuilder,
+        new_body: impl Fn() -> io::Result<B>,
+    ) -> Result<Answer<B>, CallError> {
         let started = Instant::now();
         let (mut had_no_effect, mut internal_errors) = (true, 0);
         loop {
             let body = new_body().map_err(CallError::new)?;
-            let (error, pause) = match self.attempt(request(), body).await {
-                Ok(answer) => return Ok(answer),
-                Err(Setback { error, pause }) => (error, pause),
+            let Setback { mut error, pause } = match self.attempt(request(), body).await {
+                Ok(answer) => {
+                    self.has_explained_wait.store(false, Relaxed);
+                    return Ok(answer);
+                }
+                Err(setback) => setback,
             };
             had_no_effect &= error.had_no_effect;
+            error.had_no_effect = had_no_effect;
             internal_errors += u32::from(error.status == Some(StatusCode::INTERNAL_SERVER_ERROR));
             let patience = match error.status {
                 Some(StatusCode::TOO_MANY_REQUESTS) => PATIENCE_WHEN_THROTTLED,
                 _ => PATIENCE,
             };
-            match pause.filter(|&pause| started.elapsed() + pause < patience) {
-                Some(pause) if internal_errors < TRIES_AFTER_500 => tokio::time::sleep(pause).await,
-                _ => {
-                    return Err(CallError {
-                        had_no_effect,
-                        ..error
-                    });
-                }
+            let is_worth_waiting = |pause: &Duration| {
+                started.elapsed() + *pause < patience && internal_errors < TRIES_AFTER_500
+            };
+            let Some(pause) = pause.filter(is_worth_waiting) else {
+                return Err(error);
+            };
+            if started.elapsed() + pause > SILENT_WAIT
+                && !self.has_explained_wait.swap(true, Relaxed)
+            {
+                eprintln!("Waiting to try again: {error}");
+            }
+            tokio::select! {
+                () = tokio::time::sleep(pause) => {}
+                () = give_up.cancelled(), if had_no_effect => return Err(error),
             }
         }
     }

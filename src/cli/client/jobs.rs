@@ -9,6 +9,7 @@ use http::{HeaderMap, Method, StatusCode};
 use reqwest::RequestBuilder;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use tokio_util::sync::CancellationToken;
 use url::Url;
 
 use super::gateway::{Answer, CallError, GatewayClient};
@@ -78,8 +79,13 @@ struct Page {
 
 impl GatewayClient {
     /// The request needs an idempotency key, since it may be repeated.
-    pub async fn submit(&self, request: impl Fn() -> RequestBuilder) -> Result<JobPath, CallError> {
-        self.job_of(&self.call(request, || Ok(io::sink())).await?.headers)
+    pub async fn submit(
+        &self,
+        give_up: &CancellationToken,
+        request: impl Fn() -> RequestBuilder,
+    ) -> Result<JobPath, CallError> {
+        let ticket = self.call_until(give_up, request, || Ok(io::sink())).await?;
+        self.job_of(&ticket.headers)
     }
 
     /// A GET of the upstream. If its pool answers every call with a ticket, that is waited for.

@@ -4,9 +4,9 @@
 
 use std::sync::Arc;
 
-use anyhow::ensure;
+use anyhow::{anyhow, ensure};
 use bytes::Bytes;
-use http::HeaderMap;
+use http::{HeaderMap, StatusCode};
 use indicatif::ProgressBar;
 use tokio_util::sync::CancellationToken;
 
@@ -82,7 +82,12 @@ impl Load<'_, '_> {
                 if self.interrupt.is_cancelled() && self.journal.submitted().is_none() {
                     return Ok(Ending::Interrupted);
                 }
-                self.run_job(&chunk).await?;
+                match self.run_job(&chunk).await {
+                    // The interruption has ended the wait for the gateway to take the job.
+                    Err(_)
+                        if self.interrupt.is_cancelled() && self.journal.submitted().is_none() => {}
+                    ran => ran?,
+                }
                 self.bar.set_position(self.journal.ended());
                 if self.interrupt.is_cancelled() && self.journal.done() < end {
                     return Ok(Ending::Interrupted);
@@ -192,7 +197,7 @@ impl Load<'_, '_> {
                 .header(&names::IDEMPOTENCY_KEY, &key)
                 .body(body.clone())
         };
-        match self.gateway.submit(request).await {
+        match self.gateway.submit(self.interrupt, request).await {
             Ok(job) => {
                 submitted.job = Some(job.clone());
                 self.journal.set_submitted(Some(submitted.clone()))?;
@@ -202,7 +207,13 @@ impl Load<'_, '_> {
                 if error.had_no_effect {
                     self.journal.set_submitted(earlier)?;
                 }
-                Err(error.into())
+                Err(match error.status {
+                    Some(StatusCode::TOO_MANY_REQUESTS) if places.len() > 1 => anyhow!(
+                        "{error}. A job of fewer than {} records may fit: lower --records-per-job",
+                        places.len()
+                    ),
+                    _ => error.into(),
+                })
             }
         }
     }

@@ -3,7 +3,7 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
-use dvgate::simulator::{FAILING_VALUE, Fault, Settings};
+use dvgate::simulator::{FAILING_VALUE, Fault, LATENCY_HEADER, Settings};
 use http::Method;
 use serde_json::{Value, json};
 
@@ -446,6 +446,36 @@ async fn an_interrupt_stops_the_job_at_the_gateway_and_nothing_is_sent_twice() {
             .iter()
             .eq(records.iter().map(|it| it["name"].as_str().unwrap()))
     );
+}
+
+#[tokio::test]
+async fn a_job_that_can_never_fit_the_backlog_stops_the_load_until_jobs_are_smaller() {
+    let plan = Plan::users(1).caller("backlog = { bytes = '5 kB' }");
+    let rig = Rig::start(Settings::default(), plan).await;
+    let (url, desk) = (rig.url("accounts"), Desk::with(lines(&numbered(600))));
+    desk.send(&url, "", 1, "lower --records-per-job").await;
+    desk.send(&url, "--records-per-job 200", 0, "600 of 600")
+        .await;
+    assert_eq!(names(&rig).len(), 600);
+}
+
+#[tokio::test]
+async fn a_wait_for_room_in_the_backlog_is_explained_and_can_be_interrupted() {
+    let plan = Plan::users(1).caller("backlog = { jobs = 1 }");
+    let rig = Rig::start(Settings::default(), plan).await;
+    let slow = rig.get("WhoAmI").header(LATENCY_HEADER, "5m");
+    let ticket = slow.header("Dvgate-Async", "true").send().await.unwrap();
+    assert_eq!(ticket.status(), 202);
+    let desk = Desk::with(lines(&numbered(2)));
+    let log = fs::File::create(desk.0.path().join("log")).unwrap();
+    let mut command = desk.send_command(&rig.url("accounts"), "");
+    let run = command.stderr(log).spawn().unwrap();
+    until("the reason", async || {
+        desk.read("log").contains("`backlog` of 1")
+    })
+    .await;
+    interrupt(run).await;
+    assert_eq!(desk.files(), ["in", "log"]);
 }
 
 #[tokio::test]
