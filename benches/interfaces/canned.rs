@@ -24,29 +24,29 @@ pub struct Canned {
 
 impl Canned {
     pub async fn start() -> Result<Self> {
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
-        let canned = Self {
-            address: listener.local_addr()?,
-            answer: Arc::default(),
-        };
-        let answer = canned.answer.clone();
-        let routes = Router::new()
-            .route(
-                "/tenant/oauth2/v2.0/token",
-                post(([("content-type", "application/json")], TOKEN)),
-            )
-            .fallback(async move |mut body: Body| {
-                while let Some(Ok(_)) = body.frame().await {}
-                let answer = answer.load();
-                let body = Body::from(answer.bytes.clone());
-                (AppendHeaders(answer.headers.clone()), body)
-            });
-        let listener = listener.tap_io(|tcp| drop(tcp.set_nodelay(true)));
-        tokio::spawn(axum::serve(listener, routes).into_future());
-        Ok(canned)
+        let answer = Arc::<ArcSwap<Content>>::default();
+        let current = answer.clone();
+        let routes = Router::new().fallback(async move |mut body: Body| {
+            while let Some(Ok(_)) = body.frame().await {}
+            let answer = current.load();
+            let body = Body::from(answer.bytes.clone());
+            (AppendHeaders(answer.headers.clone()), body)
+        });
+        let address = serve_with_tokens(routes).await?;
+        Ok(Self { address, answer })
     }
 
     pub fn url(&self) -> String {
         format!("http://{}", self.address)
     }
+}
+
+pub async fn serve_with_tokens(routes: Router) -> Result<SocketAddr> {
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
+    let address = listener.local_addr()?;
+    let token = post(([("content-type", "application/json")], TOKEN));
+    let routes = routes.route("/tenant/oauth2/v2.0/token", token);
+    let listener = listener.tap_io(|tcp| drop(tcp.set_nodelay(true)));
+    tokio::spawn(axum::serve(listener, routes).into_future());
+    Ok(address)
 }

@@ -53,8 +53,14 @@ fn read(mut reader: impl Read) -> io::Result<Bytes> {
 
 /// The columns of a record of about 250 bytes, without its braces.
 pub fn columns(number: usize) -> String {
+    columns_with_id(
+        number,
+        Uuid::from_u128(Rng::with_seed(!number as u64).u128(..)),
+    )
+}
+
+pub fn columns_with_id(number: usize, id: Uuid) -> String {
     let mut random = Rng::with_seed(number as u64);
-    let id = Uuid::from_u128(random.u128(..));
     let (revenue, phone) = (random.u32(..), random.u16(..10_000));
     let name: String = (0..random.u8(5..20)).map(|_| random.lowercase()).collect();
     format!(

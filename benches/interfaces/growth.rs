@@ -1,31 +1,23 @@
 //! What has no peer is set beside itself at ten times the size. The upstream is the simulator.
 
-use std::fs::{self, File};
-use std::io::{BufWriter, Write};
-use std::net::SocketAddr;
+use std::io::Write;
 use std::process::Command;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use anyhow::{Context, Result, ensure};
-use dvgate::simulator::{FAILING_VALUE, LATENCY_HEADER, Settings, Simulator};
-use reqwest::{Client, RequestBuilder};
-use serde_json::Value;
-use tempfile::TempDir;
-use tokio::time::sleep;
+use anyhow::Result;
+use dvgate::simulator::{FAILING_VALUE, LATENCY_HEADER};
 
 use crate::content::{API, columns};
-use crate::load::{BOTH, Load, output};
-use crate::support::gateway::{KEY, dvgate_at};
-use crate::support::process::{Server, free_address};
+use crate::load::{Load, output};
+use crate::site::{Site, USERS};
+use crate::support::gateway::KEY;
 use crate::support::table::{heading, row};
 
-const NO_LIMIT: u64 = 100_000_000;
-const USERS: usize = 5;
 /// One record in so many fails.
-const FAILING: usize = 1000;
+pub const FAILING: usize = 1000;
 
 /// What was measured, with its unit, and the figure.
-type Figures = Vec<(&'static str, f64)>;
+pub type Figures = Vec<(&'static str, f64)>;
 
 pub async fn compare(
     things: &str,
@@ -42,42 +34,6 @@ pub async fn compare(
         row(&[name, &small, &large, &ratio]);
     }
     Ok(())
-}
-
-/// Upserts by an alternate key from a file of JSON Lines.
-pub async fn send(records: usize) -> Result<Figures> {
-    let site = Site::new(USERS).await?;
-    let gateway = site.serve().await?;
-    let path = |name| site.folder.path().join(name);
-    write_records(BufWriter::new(File::create(path("records"))?), records)?;
-    let mut command = BOTH.command("time");
-    command
-        .args(["--quiet", "--output=usage", "--format=%e %U %S %M"])
-        .args([env!("CARGO_BIN_EXE_dvgate"), "send", "records"])
-        .arg(gateway.url() + API + "/accounts(accountnumber='{accountnumber}')")
-        .arg("--method=PATCH")
-        .env("DVGATE_KEY", KEY)
-        .current_dir(&site.folder);
-    let complaints = String::from_utf8(output(command).await?.stderr)?;
-
-    let failed = fs::read_to_string(path("records.failed.jsonl")).context(complaints)?;
-    let (failed, written) = (failed.lines().count(), site.simulator.stats().total.writes);
-    ensure!(
-        failed == records / FAILING && written == (records - failed) as u64,
-        "{written} records were written and {failed} failed"
-    );
-    let usage = fs::read_to_string(path("usage"))?;
-    let usage: Result<Vec<f64>, _> = usage.split_whitespace().map(str::parse).collect();
-    let [seconds, user, kernel, kibibytes] = usage?[..].try_into()?;
-    let stored = fs::metadata(path("jobs.db"))?.len() as f64;
-    Ok(vec![
-        ("`dvgate send`, s", seconds),
-        ("Its CPU, s", user + kernel),
-        ("Its peak memory, MiB", kibibytes / 1024.0),
-        ("The gateway's CPU, s", gateway.cpu_time()?.as_secs_f64()),
-        ("The gateway's peak memory, MiB", gateway.peak_memory_mib()?),
-        ("The store, MiB", stored / f64::from(1 << 20)),
-    ])
 }
 
 /// A finished split of so many items, and as many tickets that wait for a slow upstream.
@@ -145,65 +101,6 @@ pub async fn admin(credentials: usize) -> Result<Figures> {
     figures.push(("From SIGHUP to reloaded, ms", millis_since(began)));
     figures.push(("Peak memory, MiB", gateway.peak_memory_mib()?));
     Ok(figures)
-}
-
-/// What outlives a gateway's restart.
-struct Site {
-    simulator: Simulator,
-    users: usize,
-    admin: SocketAddr,
-    client: Client,
-    folder: TempDir,
-}
-
-impl Site {
-    async fn new(users: usize) -> Result<Self> {
-        let settings = Settings {
-            requests: NO_LIMIT,
-            execution: Duration::from_secs(NO_LIMIT),
-            // The calls of a gateway that crashed still hold their slots.
-            concurrency: 1000,
-            discard_rows: true,
-            ..Settings::default()
-        };
-        Ok(Self {
-            simulator: Simulator::start(settings).await?,
-            users,
-            admin: free_address()?,
-            client: Client::builder().no_proxy().build()?,
-            folder: TempDir::new()?,
-        })
-    }
-
-    async fn serve(&self) -> Result<Server> {
-        let top = format!("store = '{}/jobs.db'", self.folder.path().display());
-        let (upstream, pool) = (self.simulator.url(), format!("requests = {NO_LIMIT}"));
-        dvgate_at(self.admin, &top, BOTH, &upstream, self.users, &pool).await
-    }
-
-    fn admin(&self, path: &str) -> String {
-        format!("http://{}/{path}", self.admin)
-    }
-
-    /// Returns the job's path.
-    async fn job(&self, call: RequestBuilder) -> Result<String> {
-        let ticket: Value = call.bearer_auth(KEY).send().await?.json().await?;
-        let id = ticket["id"].as_str().with_context(|| ticket.to_string())?;
-        Ok(format!("/_dvgate/jobs/{id}"))
-    }
-
-    async fn until(&self, url: &str, wanted: &str) -> Result<()> {
-        let began = Instant::now();
-        loop {
-            let answer = self.client.get(url).bearer_auth(KEY).send().await?;
-            let text = answer.text().await?;
-            if text.contains(wanted) {
-                return Ok(());
-            }
-            ensure!(began.elapsed().as_secs() < 60, "no {wanted} in {text}");
-            sleep(began.elapsed() / 20).await;
-        }
-    }
 }
 
 fn write_records(mut out: impl Write, count: usize) -> Result<()> {

@@ -9,10 +9,13 @@
 
 mod calls;
 mod canned;
+mod commands;
 mod content;
 mod growth;
+mod large_table;
 mod load;
 mod proxied;
+mod site;
 #[expect(dead_code, reason = "some of it serves other benchmarks")]
 #[path = "../support/mod.rs"]
 mod support;
@@ -39,6 +42,10 @@ enum Section {
     Files,
     /// `dvgate send`
     Send,
+    /// `dvgate export`
+    Export,
+    /// `dvgate export`, beside following next links
+    Paging,
     /// Polling, listing and start-up, as the store fills
     Store,
     /// Metrics, status and reload, as the configuration grows
@@ -60,7 +67,9 @@ async fn main() -> Result<()> {
             Section::Pages => proxied::compare("Pages", calls::pages).await?,
             Section::Writes => proxied::compare("Writes", calls::writes).await?,
             Section::Files => proxied::compare("Files", calls::files).await?,
-            Section::Send => growth::compare("records", 200_000, growth::send).await?,
+            Section::Send => growth::compare("records", 1_000_000, commands::send).await?,
+            Section::Export => growth::compare("rows", 1_000_000, commands::export).await?,
+            Section::Paging => commands::export_beside_next_links().await?,
             Section::Store => growth::compare("jobs", 10_000, growth::store).await?,
             Section::Admin => growth::compare("credentials", 10, growth::admin).await?,
         }
