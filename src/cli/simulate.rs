@@ -11,7 +11,7 @@ use std::{
 use anyhow::Context;
 use serde::Deserialize;
 
-use crate::simulator::{Application, Fault, Limit, Settings, Simulator};
+use crate::simulator::{Application, Fault, Limit, Settings, Simulator, parse_share};
 
 const FAULTS: &str = "Faults, as a share of calls from 0 to 1";
 
@@ -105,12 +105,4 @@ To put a gateway in front, from another terminal:
         simulator.token_url(),
         simulator.legacy_url(),
     );
-}
-
-fn parse_share(text: &str) -> Result<f64, &'static str> {
-    let share = text
-        .parse()
-        .ok()
-        .filter(|share| (0.0..=1.0).contains(share));
-    share.ok_or("expected a number from 0 to 1")
 }

@@ -87,6 +87,8 @@ fn grouped(number: u128) -> String {
 pub struct Seat {
     user: usize,
     pub server: u16,
+    /// The server whose counters it uses, which is the first if they all count together.
+    counters: u16,
 }
 
 pub struct Limits {
@@ -108,7 +110,11 @@ impl Limits {
         let servers = ..settings.servers.get();
         let pinned = affinity.filter(|server| servers.contains(server));
         let server = pinned.unwrap_or_else(|| self.rng.u16(servers));
-        self.seat_on(user, server)
+        let counters = if settings.shared_limits { 0 } else { server };
+        Seat {
+            server,
+            ..self.seat_on(user, counters)
+        }
     }
 
     fn seat_on(&mut self, name: &str, server: u16) -> Seat {
@@ -117,11 +123,15 @@ impl Limits {
             self.users.insert(name.to_owned(), next);
             next
         });
-        Seat { user, server }
+        Seat {
+            user,
+            server,
+            counters: server,
+        }
     }
 
     fn meter(&mut self, seat: Seat) -> &mut Meter {
-        self.meters.entry((seat.user, seat.server)).or_default()
+        self.meters.entry((seat.user, seat.counters)).or_default()
     }
 
     /// An admitted call holds its slot until [`Self::finish`].
@@ -150,12 +160,12 @@ impl Limits {
     pub fn lock(&mut self, seat: Seat, refusal: Refusal, settings: &Settings, now: Duration) {
         let servers = match settings.lockout {
             Lockout::None => return,
-            Lockout::Server => seat.server..seat.server + 1,
+            Lockout::Server => seat.counters..seat.counters + 1,
             Lockout::Everywhere => 0..settings.servers.get(),
         };
         let until = now.saturating_add(refusal.retry_after);
-        for server in servers {
-            let locked = &mut self.meter(Seat { server, ..seat }).locked;
+        for counters in servers {
+            let locked = &mut self.meter(Seat { counters, ..seat }).locked;
             if locked.is_none_or(|(_, earlier)| earlier < until) {
                 *locked = Some((refusal.limit, until));
             }
@@ -183,9 +193,12 @@ impl Limits {
 
     pub fn remaining(&mut self, seat: Seat, settings: &Settings, now: Duration) -> Remaining {
         let meter = self.meter(seat).slide(settings, now);
-        let used = Duration::from_micros(meter.execution.sum);
+        let then = now.saturating_sub(settings.header_lag);
+        let used = Duration::from_micros(meter.execution.sum_at(then));
         Remaining {
-            requests: settings.requests.saturating_sub(meter.requests.sum),
+            requests: settings
+                .requests
+                .saturating_sub(meter.requests.sum_at(then)),
             execution: settings.execution.saturating_sub(used),
         }
     }
@@ -209,8 +222,8 @@ struct Meter {
 impl Meter {
     fn slide(&mut self, settings: &Settings, now: Duration) -> &mut Self {
         if let Some(start) = now.checked_sub(settings.window) {
-            self.requests.forget_until(start);
-            self.execution.forget_until(start);
+            self.requests.forget_until(start, settings.header_lag);
+            self.execution.forget_until(start, settings.header_lag);
         }
         self
     }
@@ -259,6 +272,8 @@ fn micros(duration: Duration) -> u64 {
 struct Window {
     entries: VecDeque<(Duration, u64)>,
     sum: u64,
+    /// Entries that have left the window, but which a lagging header still counts.
+    lingering: VecDeque<(Duration, u64)>,
 }
 
 impl Window {
@@ -278,10 +293,24 @@ impl Window {
         }
     }
 
-    fn forget_until(&mut self, start: Duration) {
-        while let Some((_, amount)) = self.entries.pop_front_if(|(at, _)| *at <= start) {
-            self.sum -= amount;
+    fn forget_until(&mut self, start: Duration, lag: Duration) {
+        while let Some(entry) = self.entries.pop_front_if(|(at, _)| *at <= start) {
+            self.sum -= entry.1;
+            self.lingering.push_back(entry);
         }
+        while (self
+            .lingering
+            .pop_front_if(|(at, _)| at.saturating_add(lag) <= start))
+        .is_some()
+        {}
+    }
+
+    /// The sum as it was at `moment`, which is as long ago as the header lags.
+    fn sum_at(&self, moment: Duration) -> u64 {
+        let newer = self.entries.iter().rev().take_while(|(at, _)| *at > moment);
+        let sum = self.sum - newer.map(|(_, amount)| amount).sum::<u64>();
+        let lingering = self.lingering.iter().take_while(|(at, _)| *at <= moment);
+        lingering.fold(sum, |sum, (_, amount)| sum.saturating_add(*amount))
     }
 
     /// How long until the sum is below `budget`, if it is not now.

@@ -47,13 +47,14 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use uuid::Uuid;
 
 pub use self::settings::DEFAULT_TENANT;
+pub(crate) use self::settings::parse_share;
 use self::world::World;
 pub use self::{
     entra::{Application, Federation, IDENTITY_HEADER, SYSTEM_IDENTITY, Standing},
     faults::{Fault, Rule, TokenFault},
     limits::Limit,
     odata::FAILING_VALUE,
-    settings::{LATENCY_HEADER, Lockout, Settings},
+    settings::{LATENCY_HEADER, Lockout, Preset, Settings},
     stats::{Counts, LegacyCounts, Received, Stats, Throttles},
 };
 

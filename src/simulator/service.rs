@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use tokio::sync::SemaphorePermit;
 use uuid::Uuid;
 
 use super::DEFAULT_TENANT;
@@ -68,6 +69,8 @@ struct Call<'a> {
     charged_until: Duration,
     /// When the work so far is due to end. Sleeping towards it keeps timer error from adding up.
     due: Duration,
+    /// Its slot of the database, if that has a limited number.
+    slot: Option<SemaphorePermit<'a>>,
 }
 
 impl<'a> Call<'a> {
@@ -83,6 +86,7 @@ impl<'a> Call<'a> {
             seat: world.limits.lock().seat(payer, affinity(request), settings),
             charged_until: now,
             due: now,
+            slot: None,
         }
     }
 
@@ -110,6 +114,7 @@ impl<'a> Call<'a> {
             counts.faults += u64::from(fault.is_some());
         });
         let ending = Fault::around(fault, self.execute(origin, fault)).await;
+        self.slot = None;
         self.charge();
         self.count(|counts| counts.in_flight -= 1);
         world.limits.lock().finish(seat);
@@ -120,12 +125,12 @@ impl<'a> Call<'a> {
         if let Some(Fault::Throttle { limit, retry_after }) = fault {
             return self.throttle(Refusal { limit, retry_after });
         }
-        let _slot = match &self.world.database {
-            Some(database) => database.acquire().await.ok(),
-            None => None,
-        };
         self.due = self.world.now();
-        self.take(self.request.latency(self.settings)).await;
+        self.take(self.settings.overhead).await;
+        let is_probe = self.request.path().ends_with("/organizations");
+        if !(is_probe && self.settings.cached_probe) {
+            self.use_database(self.request.latency(self.settings)).await;
+        }
         self.interpret(origin, fault)
             .await
             .unwrap_or_else(Reply::from)
@@ -152,6 +157,9 @@ impl<'a> Call<'a> {
                 None => self.work(|tables| unit.execute(&session, tables)).await,
             };
             batch.record(answer);
+            if !settings.batches_keep_slot {
+                self.slot = None;
+            }
         }
         Ok(batch.reply(settings))
     }
@@ -180,13 +188,37 @@ impl<'a> Call<'a> {
         let parts = self.settings.part_latency.saturating_mul(work.parts);
         let rows = self.settings.row_latency.saturating_mul(work.bulk_rows);
         let time = parts.saturating_add(rows).saturating_add(work.page_time);
-        self.take(time).await;
+        let time = match work.writes > 0 && work.parts == 0 && work.bulk_rows == 0 {
+            true => time.saturating_add(self.settings.write_latency),
+            false => time,
+        };
+        if !time.is_zero() {
+            self.use_database(time).await;
+        }
         result
     }
 
-    async fn take(&mut self, time: Duration) {
+    /// Waits for a slot unless the call has one, and keeps it afterwards.
+    async fn use_database(&mut self, time: Duration) {
+        if let Some(database) = self.world.database.as_ref().filter(|_| self.slot.is_none()) {
+            let queued = self.world.now();
+            self.slot = database.acquire().await.ok();
+            self.due = self.due.saturating_add(self.world.now() - queued);
+        }
+        let taken = self.take(time).await;
+        self.world.counts.lock().database_seconds += taken.as_secs_f64();
+    }
+
+    /// Returns the time with its jitter.
+    async fn take(&mut self, mut time: Duration) -> Duration {
+        if self.settings.jitter > 0.0 {
+            let deviation = self.settings.jitter * (2.0 * self.world.jitter.lock().f64() - 1.0);
+            time =
+                Duration::try_from_secs_f64(time.as_secs_f64() * (1.0 + deviation)).unwrap_or(time);
+        }
         self.due = self.due.saturating_add(time);
         pause(self.due.saturating_sub(self.world.now())).await;
+        time
     }
 
     fn charge(&mut self) {
@@ -232,12 +264,15 @@ impl<'a> Call<'a> {
         } = *self;
         let request_id = Uuid::from_u128(fastrand::u128(..));
         let affinity = format!("ARRAffinity={}; path=/; HttpOnly", seat.server);
+        let hint = settings
+            .dop_hint
+            .unwrap_or(4 * u32::from(settings.servers.get()));
         let reply = reply
             .with("odata-version", "4.0")
             // The real service repeats this header.
             .with("x-ms-service-request-id", request_id)
             .with("x-ms-service-request-id", request_id)
-            .with("x-ms-dop-hint", 4 * u32::from(settings.servers.get()))
+            .with("x-ms-dop-hint", hint)
             .with("set-cookie", affinity);
         if !settings.budget_headers {
             return reply;

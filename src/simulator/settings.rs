@@ -22,6 +22,9 @@ pub struct Settings {
     /// The origin in links and token audiences, when behind a proxy [default: the request's Host]
     #[arg(long, value_name = "URL")]
     pub public_url: Option<String>,
+    /// Take the defaults of the limits and times from what was measured on live environments
+    #[arg(long, value_enum)]
+    pub preset: Option<Preset>,
     /// Seed of the random faults and of the choice of web server
     #[arg(long, default_value_t = 0)]
     pub seed: u64,
@@ -33,7 +36,7 @@ pub struct Settings {
     #[arg(long, default_value_t = 52, help_heading = LIMITS)]
     pub concurrency: u64,
     /// Requests in the window
-    #[arg(long, default_value_t = 6000, help_heading = LIMITS)]
+    #[arg(long, default_value_ifs = presets("8000", "6000"), default_value_t = 6000, help_heading = LIMITS)]
     pub requests: u64,
     /// Execution time in the window
     #[arg(long, default_value = "1200s", value_parser = parse_duration, help_heading = LIMITS)]
@@ -42,26 +45,44 @@ pub struct Settings {
     #[arg(long, default_value = "300s", value_parser = parse_duration, help_heading = LIMITS)]
     pub window: Duration,
     /// Web servers, each with its own counters; a call without the affinity cookie gets any
-    #[arg(long, default_value = "1", help_heading = LIMITS)]
+    #[arg(long, default_value_ifs = presets("1", "3"), default_value = "1", help_heading = LIMITS)]
     pub servers: NonZeroU16,
+    /// All web servers count together, so that a user has one set of limits
+    #[arg(long, help_heading = LIMITS)]
+    pub shared_limits: bool,
+    /// How far the headers that tell the remaining budgets are behind
+    #[arg(long, default_value_ifs = presets("2s", "2s"), default_value = "0s", value_parser = parse_duration, help_heading = LIMITS)]
+    pub header_lag: Duration,
+    /// The value of x-ms-dop-hint [default: four for each web server]
+    #[arg(long, default_value_ifs = presets("4", "48"), help_heading = LIMITS)]
+    pub dop_hint: Option<u32>,
     /// Leave out the headers that tell the remaining budgets
     #[arg(long = "no-budget-headers", action = ArgAction::SetFalse, help_heading = LIMITS)]
     pub budget_headers: bool,
 
     /// Time that a call takes; the request header Simulator-Latency overrides it
-    #[arg(long, default_value = "0s", value_parser = parse_duration, help_heading = TIMING)]
+    #[arg(long, default_value_ifs = presets("10ms", "10ms"), default_value = "0s", value_parser = parse_duration, help_heading = TIMING)]
     pub latency: Duration,
+    /// Time that a call takes besides, without needing the database
+    #[arg(long, default_value_ifs = presets("40ms", "40ms"), default_value = "0s", value_parser = parse_duration, help_heading = TIMING)]
+    pub overhead: Duration,
+    /// Time added by a write that is neither in a $batch nor a bulk message
+    #[arg(long, default_value_ifs = presets("60ms", "60ms"), default_value = "0s", value_parser = parse_duration, help_heading = TIMING)]
+    pub write_latency: Duration,
+    /// The part by which each time differs at random, either way
+    #[arg(long, default_value_ifs = presets("0.1", "0.1"), value_name = "SHARE", default_value = "0", value_parser = parse_share, help_heading = TIMING)]
+    pub jitter: f64,
     /// Time added by each part of a $batch
-    #[arg(long, default_value = "0s", value_parser = parse_duration, help_heading = TIMING)]
+    #[arg(long, default_value_ifs = presets("40ms", "40ms"), default_value = "0s", value_parser = parse_duration, help_heading = TIMING)]
     pub part_latency: Duration,
     /// Time added by each row of a bulk message
-    #[arg(long, default_value = "0s", value_parser = parse_duration, help_heading = TIMING)]
+    #[arg(long, default_value_ifs = presets("6500us", "6500us"), default_value = "0s", value_parser = parse_duration, help_heading = TIMING)]
     pub row_latency: Duration,
     /// Time added by a page of 5,000 rows, and in proportion by a shorter one
-    #[arg(long, default_value = "0s", value_parser = parse_duration, help_heading = TIMING)]
+    #[arg(long, default_value_ifs = presets("500ms", "500ms"), default_value = "0s", value_parser = parse_duration, help_heading = TIMING)]
     pub page_latency: Duration,
     /// The same for a page without $select, or with more than ten columns
-    #[arg(long, default_value = "0s", value_parser = parse_duration, help_heading = TIMING)]
+    #[arg(long, default_value_ifs = presets("5500ms", "5500ms"), default_value = "0s", value_parser = parse_duration, help_heading = TIMING)]
     pub wide_page_latency: Duration,
 
     /// Count written rows without keeping them, so that memory stays flat
@@ -103,14 +124,20 @@ pub struct Settings {
     #[arg(long, help_heading = UNDOCUMENTED)]
     pub count_refused: bool,
     /// Execution time charged per second of latency
-    #[arg(long, default_value_t = 1.0, value_parser = parse_ratio, help_heading = UNDOCUMENTED)]
+    #[arg(long, default_value_ifs = presets("0.5", "0.5"), default_value_t = 1.0, value_parser = parse_ratio, help_heading = UNDOCUMENTED)]
     pub charge_ratio: f64,
     /// An impersonated call spends the limits of the user it acts as
     #[arg(long, help_heading = UNDOCUMENTED)]
     pub charge_impersonated: bool,
-    /// Calls that the shared database runs at once, the rest waiting; read at start [default: all]
-    #[arg(long, help_heading = UNDOCUMENTED)]
+    /// Operations that the shared database runs at once, the rest waiting; read at start [default: all]
+    #[arg(long, default_value_ifs = presets("24", "150"), help_heading = UNDOCUMENTED)]
     pub database_slots: Option<NonZeroU16>,
+    /// A $batch keeps its database slot, instead of queueing again for each part
+    #[arg(long, help_heading = UNDOCUMENTED)]
+    pub batches_keep_slot: bool,
+    /// A read of organizations, with which dvgate probes the database, is answered from a cache
+    #[arg(long, help_heading = UNDOCUMENTED)]
+    pub cached_probe: bool,
     /// Check the execution budget between the parts of a $batch
     #[arg(long, help_heading = UNDOCUMENTED)]
     pub throttle_parts: bool,
@@ -143,6 +170,31 @@ pub enum Lockout {
     Server,
     /// On every web server
     Everywhere,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum Preset {
+    /// One budget and a small database
+    Sandbox,
+    /// The same costs with three budgets and a larger database, which is a guess
+    Production,
+}
+
+/// A flag's defaults under the two presets.
+fn presets(
+    sandbox: &'static str,
+    production: &'static str,
+) -> [(&'static str, &'static str, &'static str); 2] {
+    [
+        ("preset", "sandbox", sandbox),
+        ("preset", "production", production),
+    ]
+}
+
+pub fn parse_share(text: &str) -> Result<f64, &'static str> {
+    let share = text.parse().ok();
+    let share = share.filter(|share| (0.0..=1.0).contains(share));
+    share.ok_or("expected a number from 0 to 1")
 }
 
 fn parse_ratio(text: &str) -> Result<f64, &'static str> {

@@ -21,6 +21,8 @@ pub struct Stats {
     pub rows: BTreeMap<String, u64>,
     /// Web API requests answered 401 for a missing, expired or revoked token.
     pub unauthenticated: u64,
+    /// The time for which the database has worked, over all its slots.
+    pub database_seconds: f64,
     /// Fetches of the tenant's signing keys.
     pub key_requests: u64,
 }
