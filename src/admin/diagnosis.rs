@@ -91,7 +91,7 @@ impl Diagnosis {
     }
 
     fn bound(pool: &PoolStatus, limit: Constraint) -> Self {
-        use Constraint::{Bench, Execution, Requests, Slots, Token};
+        use Constraint::{Bench, Database, Execution, Requests, Slots, Token};
         let config = &pool.config;
         let headline = match limit {
             Token => "Waiting for a token",
@@ -99,6 +99,7 @@ impl Diagnosis {
             Slots => "Concurrency is the limit",
             Requests => "The request budget is the limit",
             Execution => "Execution time is the limit",
+            Database => "The database is the limit",
         };
         let users = pool.credentials.len() - pool.in_state(CredentialState::Out).count();
         let gain = (100.0 / users as f64).round().max(1.0);
@@ -121,6 +122,11 @@ impl Diagnosis {
             (_, Bench) => "Another user would help: it would carry the calls meanwhile. \
                 Check whether another program signs in as these users."
                 .into(),
+            (_, Database) => {
+                "More bulk calls at once would only make people wait, so they are held \
+                back. All users share the database: another user would not help."
+                    .into()
+            }
             (_, Slots) => format!("{helps} calls at once, if the environment keeps its speed."),
             (_, Requests) => format!("{paced} {helps} requests. So would batching."),
             (_, Execution) => format!("{paced} {helps} time. So would lighter queries."),
@@ -128,10 +134,11 @@ impl Diagnosis {
         Self {
             level: match limit {
                 Token | Bench => Level::Trouble,
-                Slots | Requests | Execution => Level::Busy,
+                Slots | Requests | Execution | Database => Level::Busy,
             },
             limit: Some(limit.as_str()),
-            another_user_would_help: config.kind == PoolKind::Dataverse && limit != Token,
+            another_user_would_help: config.kind == PoolKind::Dataverse
+                && !matches!(limit, Token | Database),
             headline,
             advice,
         }

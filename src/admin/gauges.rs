@@ -58,6 +58,11 @@ const OF_POOL: &[Gauge<PoolStatus>] = &[
         read: Read::One(|pool| Some(pool.slots().into())),
     },
     Gauge {
+        name: "bulk_window",
+        help: "The bulk calls that may be in flight now",
+        read: Read::One(|pool| pool.bulk_window.map(f64::from)),
+    },
+    Gauge {
         name: "queue_depth",
         help: "Calls waiting for a slot",
         read: Read::By("priority", |pool| {

@@ -60,6 +60,7 @@ struct PoolView {
     verdict: Diagnosis,
     in_flight: u32,
     slots: u32,
+    bulk_window: Option<u32>,
     waiting: Waiting,
     credentials: Vec<CredentialView>,
     history: Vec<Point>,
@@ -83,6 +84,7 @@ impl PoolView {
             verdict: Diagnosis::of(pool, &history),
             in_flight: pool.in_flight(),
             slots: pool.slots(),
+            bulk_window: pool.bulk_window,
             waiting: Waiting {
                 interactive: pool.waiting[Priority::Interactive],
                 bulk: pool.waiting[Priority::Bulk],

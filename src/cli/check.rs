@@ -71,7 +71,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
                 }
             }
         }
-        for problem in limits_above_advertised(pool, &earlier[first..]) {
+        if let Some(problem) = execution_above_advertised(pool, &earlier[first..]) {
             report.problem("limits", &problem)?;
         }
     }
@@ -124,25 +124,15 @@ impl Member<'_> {
 
 /// The environment tells only what is left of a budget. The idlest user's figure stands for the
 /// limit, with some slack for calls made a moment ago, such as those of an earlier check.
-fn limits_above_advertised(pool: &PoolConfig, members: &[Member]) -> impl Iterator<Item = Finding> {
-    let remaining = || members.iter().map(|member| member.user.remaining);
-    let requests = remaining().filter_map(|left| left.requests).max();
-    let execution = remaining().filter_map(|left| left.execution).max();
-    let seconds = |time: std::time::Duration| time.as_secs();
-    [
-        ("requests", "", pool.requests.map(u64::from), requests.map(|left| u64::from(left) + 1)),
-        ("execution", "s", pool.execution.map(seconds), execution.map(seconds)),
-    ]
-    .into_iter()
-    .filter_map(|(key, unit, configured, advertised)| {
-        let (configured, advertised) = configured.zip(advertised)?;
-        let slack = (configured / 10).max(10);
-        (configured.saturating_sub(advertised) > slack).then(|| {
-            Finding::new(
-                format!("`{key}` is {configured}{unit}, but the environment advertises {advertised}{unit}"),
-                format!("lower `{key}`; or, if these users are busy now, check again when they are idle"),
-            )
-        })
+fn execution_above_advertised(pool: &PoolConfig, members: &[Member]) -> Option<Finding> {
+    let remaining = members.iter().filter_map(|it| it.user.remaining.execution);
+    let (configured, advertised) = (pool.execution?.as_secs(), remaining.max()?.as_secs());
+    let slack = (configured / 10).max(10);
+    (configured.saturating_sub(advertised) > slack).then(|| {
+        Finding::new(
+            format!("`execution` is {configured}s, but the environment advertises {advertised}s"),
+            "lower `execution`; or, if these users are busy now, check again when they are idle",
+        )
     })
 }
 

@@ -25,7 +25,8 @@ const MIN_KEY_CHARS: usize = 32;
 pub struct CallerConfig {
     pub name: Arc<str>,
     pub identity: Identity,
-    pub priority: Priority,
+    /// Without one, its calls are interactive, but give way to the database if they are a load.
+    pub priority: Option<Priority>,
     pub pools: Vec<Arc<str>>,
     /// Counts calls.
     pub rate: Option<Allowance>,
@@ -129,8 +130,7 @@ impl CallerConfig {
                 _ => return Err(table.fault("a caller takes exactly one of `key` and `entra`")),
             },
             priority: table
-                .read("priority", |field| field.choice(&priorities))?
-                .unwrap_or(Priority::Interactive),
+                .read("priority", |field| field.choice(&priorities))?,
             pools: match (table.read("pools", |field| granted_pools(field, pools))?, pools) {
     (Some(granted), _) => granted,
     (None, [only]) => vec![only.name.clone()],

@@ -20,7 +20,7 @@ pub struct PoolConfig {
     pub prefix: Arc<str>,
     /// Calls in flight: for each credential of a Dataverse pool, for the whole of an http pool.
     pub concurrency: u32,
-    /// For each credential and window. Only an http pool can be without.
+    /// A cap for each credential and window. Without one, Dataverse tells, and an http pool has none.
     pub requests: Option<u32>,
     /// Execution time for each credential and window. If not set, the service tells.
     pub execution: Option<Duration>,
@@ -122,7 +122,7 @@ impl PoolConfig {
             kind,
             prefix: table.read("prefix", prefix)?.unwrap_or_default(),
             concurrency: count("concurrency", 1_000_000)?.unwrap_or(concurrency),
-            requests: count("requests", u32::MAX)?.or(dataverse.then_some(6000)),
+            requests: count("requests", u32::MAX)?,
             execution: duration("execution", DAY * 366)?,
             window: duration("window", DAY * 31)?.unwrap_or(Duration::from_mins(5)),
             max_wait: table

@@ -10,6 +10,12 @@ static REQUESTS_LEFT: HeaderName =
     HeaderName::from_static("x-ms-ratelimit-burst-remaining-xrm-requests");
 static SECONDS_LEFT: HeaderName =
     HeaderName::from_static("x-ms-ratelimit-time-remaining-xrm-requests");
+static PARALLELISM: HeaderName = HeaderName::from_static("x-ms-dop-hint");
+
+/// The documented number of requests that a user may make in a window.
+pub const USUAL_REQUESTS: u64 = 6000;
+/// A read of one small row that every environment has, below the Web API's root.
+pub const DELAY_PROBE: &str = "organizations?$select=organizationid";
 
 const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
 const DEFAULT_PAUSE: Duration = Duration::from_secs(5);
@@ -20,13 +26,17 @@ const LONGEST_PAUSE: Duration = Duration::from_hours(7 * 24);
 pub struct Remaining {
     pub requests: Option<u32>,
     pub execution: Option<Duration>,
+    /// How many calls at once the environment advises.
+    pub parallelism: Option<u32>,
 }
 
 impl Remaining {
     pub fn read(headers: &HeaderMap) -> Self {
         let figure = |name| thousandths(headers.get(name)?.as_bytes());
+        let count = |name| figure(name).and_then(|n| u32::try_from(n / 1000).ok());
         Self {
-            requests: figure(&REQUESTS_LEFT).and_then(|n| u32::try_from(n / 1000).ok()),
+            requests: count(&REQUESTS_LEFT),
+            parallelism: count(&PARALLELISM),
             execution: figure(&SECONDS_LEFT).map(Duration::from_millis),
         }
     }

@@ -21,7 +21,7 @@ mod text;
 pub use batch::{
     BatchAnswer, BatchError, BatchSummary, PartAnswer, PartFinder, RefusedParts, Writes, pack,
 };
-pub use budget::{Remaining, retry_after};
+pub use budget::{DELAY_PROBE, Remaining, USUAL_REQUESTS, retry_after};
 pub use fault::Fault;
 pub use links::Links;
 pub use operation::Operation;

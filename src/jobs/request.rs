@@ -79,6 +79,8 @@ impl JobRequest {
             body,
             caller: caller.into(),
             priority: Priority::Bulk,
+            unmarked: false,
+            operations: 1,
             affinity: self.affinity,
             repeat: self.repeat,
             patience: Patience::Job,

@@ -43,6 +43,7 @@ pub fn pack(
         headers: packed.headers,
         body: Bytes::from(packed.body).into(),
         operation: Operation::Packed,
+        operations: items.len(),
         ..like
     }
 }

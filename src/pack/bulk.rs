@@ -27,6 +27,7 @@ pub fn pack(mut like: Call, rows: &[&[u8]]) -> Call {
     );
     Call {
         body: Bytes::from(bulk::targets(rows.iter().copied())).into(),
+        operations: rows.len(),
         ..like
     }
 }

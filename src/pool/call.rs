@@ -17,6 +17,10 @@ pub struct Call {
     pub body: Payload,
     pub caller: Arc<str>,
     pub priority: Priority,
+    /// Its caller has no `priority` in the configuration.
+    pub unmarked: bool,
+    /// How many parts or rows it carries, as far as that is known.
+    pub operations: usize,
     /// Chooses the preferred credential. Without one, the call's own number does.
     pub affinity: Option<Affinity>,
     pub repeat: Repeat,

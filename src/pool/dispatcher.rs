@@ -1,7 +1,7 @@
 //! Runs the scheduler on the real clock, and hands out its grants as permits.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Instant, UNIX_EPOCH};
 
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
@@ -21,23 +21,31 @@ pub struct Dispatcher(Arc<Shared>);
 struct Shared {
     state: Mutex<State>,
     alarm_moved: Notify,
+    probe_due: Notify,
 }
 
 struct State {
     scheduler: Scheduler<Waiter>,
     alarm: Option<Instant>,
+    /// The slot for a probe that has yet to be picked up.
+    probe: Option<Grant>,
     stopped: bool,
 }
 
 impl Dispatcher {
     pub fn start(settings: Settings) -> Self {
+        let now = Instant::now();
+        let mut scheduler = Scheduler::new(now, settings);
+        scheduler.set_unix_time(now, UNIX_EPOCH.elapsed().unwrap_or_default());
         let dispatcher = Self(Arc::new(Shared {
             state: Mutex::new(State {
-                scheduler: Scheduler::new(Instant::now(), settings),
+                scheduler,
                 alarm: None,
+                probe: None,
                 stopped: false,
             }),
             alarm_moved: Notify::new(),
+            probe_due: Notify::new(),
         }));
         let this = dispatcher.clone();
         tokio::spawn(restarting("scheduler clock", move || {
@@ -48,6 +56,7 @@ impl Dispatcher {
 
     pub fn stop(&self) {
         self.0.state.lock().stopped = true;
+        self.0.probe_due.notify_one();
         self.0.alarm_moved.notify_one();
     }
 
@@ -59,8 +68,12 @@ impl Dispatcher {
         let output = event(&mut state.scheduler, now);
         while let Some((waiter, decision)) = state.scheduler.poll(now) {
             if let Err(Ok(grant)) = waiter.send(decision) {
-                state.scheduler.give_back(grant);
+                state.scheduler.give_back(now, grant);
             }
+        }
+        if let Some(grant) = state.scheduler.poll_probe(now) {
+            state.probe = Some(grant);
+            self.0.probe_due.notify_one();
         }
         if let Some(due) = state.scheduler.next_wakeup()
             && state.alarm.is_none_or(|alarm| due < alarm)
@@ -94,13 +107,31 @@ impl Dispatcher {
                 decision.expect("the scheduler answers every waiter that is not cancelled")?
             }
         };
-        Ok(Permit {
+        Ok(self.permit(grant))
+    }
+
+    /// Waits until the scheduler wants a probe sent, or the dispatcher is stopped.
+    pub async fn next_probe(&self) -> Option<Permit> {
+        loop {
+            let grant = match &mut *self.0.state.lock() {
+                State { stopped: true, .. } => return None,
+                State { probe, .. } => probe.take(),
+            };
+            match grant {
+                Some(grant) => return Some(self.permit(grant)),
+                None => self.0.probe_due.notified().await,
+            }
+        }
+    }
+
+    fn permit(&self, grant: Grant) -> Permit {
+        Permit {
             dispatcher: self.clone(),
             credential: grant.credential(),
             place: grant.place(),
             grant: Some(grant),
             spent: false,
-        })
+        }
     }
 
     async fn keep_time(self) {
@@ -133,10 +164,10 @@ impl Drop for Waiting<'_> {
         if self.decision.is_terminated() {
             return;
         }
-        self.dispatcher.update(|scheduler, _| {
+        self.dispatcher.update(|scheduler, now| {
             scheduler.cancel(self.key);
             if let Ok(Ok(grant)) = self.decision.try_recv() {
-                scheduler.give_back(grant);
+                scheduler.give_back(now, grant);
             }
         });
     }
@@ -173,7 +204,7 @@ impl Drop for Permit {
             if self.spent {
                 scheduler.release(now, grant);
             } else {
-                scheduler.give_back(grant);
+                scheduler.give_back(now, grant);
             }
         });
     }

@@ -13,6 +13,7 @@ use super::metrics::PoolMetrics;
 use super::share_keys::ShareKeys;
 use super::upstream::Upstream;
 use crate::config::{PoolConfig, PoolKind};
+use crate::dataverse::USUAL_REQUESTS;
 use crate::schedule::{CredentialId, Discipline, Limits, Settings};
 use crate::store::Store;
 
@@ -47,6 +48,11 @@ impl Pool {
         }
     }
 
+    /// Whether bulk work has lately waited for nothing but room in the database.
+    pub fn waits_for_database(&self) -> bool {
+        self.dispatcher.update(|s, now| s.waits_for_database(now))
+    }
+
     pub(crate) fn settings(&self) -> Settings {
         settings(&self.config(), self.shared_slots.load(Relaxed))
     }
@@ -69,15 +75,18 @@ pub(super) fn settings(config: &PoolConfig, shared_slots: u32) -> Settings {
         PoolKind::Http if config.is_serial() => (Some(1), Discipline::Fifo),
         PoolKind::Http => (Some(config.concurrency.min(shared_slots)), Discipline::Fifo),
     };
+    let is_dataverse = config.kind == PoolKind::Dataverse;
     Settings {
         limits: Limits {
             concurrency: config.concurrency,
             requests: config.requests.map(u64::from),
+            usual_requests: is_dataverse.then_some(USUAL_REQUESTS),
             window: config.window,
             execution: config.execution,
         },
         max_in_flight,
         max_queue: config.max_queue,
         discipline,
+        bulk_window: is_dataverse,
     }
 }

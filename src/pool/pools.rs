@@ -14,6 +14,7 @@ use super::dispatcher::Dispatcher;
 use super::handle::{Setup, settings};
 use super::metrics::Metrics;
 use super::send::free_lapsed_slots;
+use super::send::start_probing;
 use super::share_keys::ShareKeys;
 use super::upstream::Upstream;
 use crate::config::PoolConfig;
@@ -101,6 +102,7 @@ impl Pool {
             shared_slots: u32::MAX.into(),
         });
         pool.configure(config);
+        start_probing(&pool);
         pool
     }
 

@@ -18,6 +18,8 @@ pub struct PoolStatus {
     pub waiting: [usize; 2],
     /// What holds the waiting calls back.
     pub binding: Option<Constraint>,
+    /// The bulk calls that may be in flight. An http pool has no such limit.
+    pub bulk_window: Option<u32>,
     /// Waits for a slot that have ended, indexed like `waiting`.
     pub waits: [Totals; 2],
     /// The upstream's answers.
@@ -143,6 +145,7 @@ impl Pool {
             credentials,
             waiting: snapshot.waiting,
             binding: snapshot.binding,
+            bulk_window: snapshot.bulk_window,
             waits: self.metrics.queue_wait.each_ref().map(Totals::of),
             answers: Totals::of(&self.metrics.upstream),
         }

@@ -8,7 +8,7 @@ use std::ops::RangeInclusive;
 
 use super::budget::Rivals;
 use super::clock::{ALREADY, Seconds};
-use super::header::Liveness;
+use super::header::{LEAST_LAG, Liveness};
 use super::trend::Trend;
 
 /// While others are spending, we stay short of the allowance by this many standard deviations of
@@ -20,7 +20,7 @@ const WARY_FOR: f64 = 2.0;
 const EXPECTED_WHILE_WARY: f64 = 4.0;
 /// ...and otherwise as much again, up to this part of the allowance.
 const EXPECTED_AT_MOST: f64 = 0.4;
-/// The longest that a header which has never changed is believed.
+/// A header that has never changed may only lag. It is believed for as long as it can, and at least this long.
 const TRIAL: Seconds = 1.0;
 /// A reading is stale after this part of the window.
 const FRESH_FOR: f64 = 0.05;
@@ -39,14 +39,12 @@ pub(super) struct RequestAllowance {
     decline: Trend<6>,
 }
 
-/// The first answers of a burst can all show the same figure, though the header works. So a header
-/// that has not changed yet is believed until a later call shows that it does not.
+/// How far a header that has not changed yet is believed. One reading alone is not.
 #[derive(Clone, Copy, Debug)]
 enum Trial {
     Unread,
-    ReadOnce { at: Seconds, at_most: f64 },
-    Believed { since: Seconds },
-    Failed,
+    ReadOnce { at_most: f64 },
+    Believed { until: Seconds },
 }
 
 impl RequestAllowance {
@@ -64,11 +62,10 @@ impl RequestAllowance {
     }
 
     /// Calls overlap, so we know only within bounds how many of ours the service had counted. The
-    /// estimate changes when a  reading contradicts it.
+    /// estimate changes when a reading contradicts it.
     pub fn read(
         &mut self,
         now: Seconds,
-        departed: Seconds,
         window: Seconds,
         cap: f64,
         remaining: f64,
@@ -81,9 +78,10 @@ impl RequestAllowance {
         let (low, high) = (remaining + ours.start(), remaining + ours.end());
         self.likely = self.likely.min(high);
         if !self.header.is_live() {
-            return self.try_out(now, departed, cap, low, high);
+            return self.try_out(now, window, cap, low, high);
         }
         let before = self.estimate.min(cap);
+
         if (low..=high).contains(&before) {
             return;
         }
@@ -97,28 +95,25 @@ impl RequestAllowance {
         }
     }
 
-    fn try_out(&mut self, now: Seconds, departed: Seconds, cap: f64, low: f64, high: f64) {
+    fn try_out(&mut self, now: Seconds, window: Seconds, cap: f64, low: f64, high: f64) {
         self.trial = match self.trial {
             Trial::Unread => {
                 self.estimate = if high < cap { low } else { f64::INFINITY };
-                Trial::ReadOnce {
-                    at: now,
-                    at_most: high,
+                Trial::ReadOnce { at_most: high }
+            }
+            // Two calls with one figure: it was taken when both had arrived.
+            Trial::ReadOnce { at_most } => {
+                self.likely = at_most.min(high);
+                Trial::Believed {
+                    until: now + TRIAL.max(LEAST_LAG * window),
                 }
             }
-            // Two calls with one figure: it was taken when all of ours had arrived.
-            Trial::ReadOnce { at, at_most } if departed < at => {
-                self.likely = at_most.min(high);
-                Trial::Believed { since: at }
-            }
-            Trial::Believed { since } if departed < since => self.trial,
-            _ => Trial::Failed,
+            believed @ Trial::Believed { .. } => believed,
         };
     }
 
     fn is_believed(&self, now: Seconds) -> bool {
-        self.header.is_live()
-            || matches!(self.trial, Trial::Believed { since } if now < since + TRIAL)
+        self.header.is_live() || matches!(self.trial, Trial::Believed { until } if now < until)
     }
 
     /// The limit on our use, which is at most `cap`, and what to expect from others.

@@ -15,9 +15,12 @@ const INTERACTIVE_ACTIVE: f64 = 0.1;
 /// People are never expected to take more than this part, which leaves bulk work the rest.
 const INTERACTIVE_AT_MOST: f64 = 0.9;
 /// Bulk work leaves this part alone even when there are no interactive calls.
-const STANDING_RESERVE: f64 = 0.01;
+const STANDING_RESERVE: f64 = 0.005;
 /// The reserve for chance peaks in interactive demand, in standard deviations.
-const PEAK_RESERVE: f64 = 1.0;
+const PEAK_RESERVE: f64 = 0.6;
+/// This part of the interactive rate is taken off the pace of bulk work. All of it would leave unused
+/// whatever people do not take; as it is, bulk work catches up until it meets the reserve.
+const SET_ASIDE: f64 = 0.7;
 /// A paced call may go this part of the window late without delaying the next one.
 const LATENESS: f64 = 0.005;
 /// A wait is worked out again after this part of the window at the latest.
@@ -172,7 +175,7 @@ impl Budget {
         let window = self.log.window();
         let interactive = (self.interactive_rate(now) * window).min(INTERACTIVE_AT_MOST * limit);
         let peak = PEAK_RESERVE * (interactive * cost[Interactive]).sqrt();
-        let reserve = (STANDING_RESERVE * limit + peak).min(limit / 10.0);
+        let reserve = (STANDING_RESERVE * limit).max(peak).min(limit / 10.0);
         // Less than one call is no use to anyone, and would cost a tiny budget a whole one.
         let reserve = if reserve < minimum { 0.0 } else { reserve };
         let quiet = 1.0 - interactive / (INTERACTIVE_ACTIVE * limit);
@@ -181,7 +184,7 @@ impl Budget {
             free: free * quiet.max(0.0),
             counted: self.used(terms),
             may_hurry: quiet > 0.0,
-            set_aside: interactive / window + rivals.rate,
+            set_aside: SET_ASIDE * interactive / window + rivals.rate,
         }
     }
 

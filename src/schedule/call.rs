@@ -4,8 +4,10 @@ use std::time::{Duration, Instant};
 
 use sha2::{Digest, Sha256};
 
+use super::bulk::BulkCall;
 use super::clock::Seconds;
 use super::credential_id::CredentialId;
+use super::lane::Lane;
 use super::log::Mark;
 use super::priority::Priority;
 
@@ -36,6 +38,10 @@ pub struct Request<'a> {
     pub affinity: Affinity,
     pub caller: &'a str,
     pub priority: Priority,
+    /// Its caller has no priority of its own, and so comes under the bulk window if it loads data.
+    pub unmarked: bool,
+    /// How many parts or rows it carries; 1 if that is not known.
+    pub operations: usize,
     /// `None` for a job, which is never refused and does not count against `max_queue`.
     pub deadline: Option<Instant>,
     /// The place that the call already has, if any. No two waiting calls may have the same.
@@ -61,6 +67,12 @@ pub struct Grant {
     pub(super) priority: Priority,
     /// `None` once the call has been entered in the budgets.
     pub(super) departure: Option<Departure>,
+    /// Present while the bulk window counts the call.
+    pub(super) bulk: Option<BulkCall>,
+    /// Present if its caller is unmarked.
+    pub(super) unmarked: Option<Lane>,
+    /// Whether the upstream answered it, other than with a 429.
+    pub(super) served: bool,
 }
 
 impl Grant {
@@ -100,7 +112,6 @@ pub enum DenialReason {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct QueueKey {
     pub(super) priority: Priority,
-    /// Stands for the caller.
-    pub(super) lane: u64,
+    pub(super) lane: Lane,
     pub(super) place: Place,
 }

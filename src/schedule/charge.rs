@@ -46,15 +46,16 @@ impl ChargeMeter {
         share: f64,
         used: Seconds,
         remaining: Seconds,
+        weight: f64,
     ) {
         // The header stops at zero, and does not say by how much the budget is overdrawn.
         if remaining <= 0.0 {
             return self.read_bound(window, share, used, 0.0, remaining);
         }
         self.see(remaining);
-        self.readings.add(now, window, 1.0);
-        self.used.add(now, window, used);
-        self.remaining.add(now, window, remaining);
+        self.readings.add(now, window, weight);
+        self.used.add(now, window, weight * used);
+        self.remaining.add(now, window, weight * remaining);
         let average = |sum: Trend<16>| sum.rate(now, window) / self.readings.rate(now, window);
         let estimate = self.interpret(window, share, average(self.used), average(self.remaining));
         self.estimate = self.header.is_live().then_some(estimate);

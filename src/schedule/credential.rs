@@ -25,9 +25,13 @@ pub(super) struct Credential {
     pub share: Share,
     pub limits: Limits,
     benched_until: Seconds,
+    /// Whether an earlier process used it.
+    restarted: bool,
     /// Answers that are still awaited before more calls may go, and until when.
     scouts: u32,
     scouting_until: Seconds,
+    /// Slots left to an earlier process, and until when.
+    held_slots: (u32, Seconds),
     learned_slots: Lesson<u32>,
     in_flight: [u32; 2],
     unanswered: [u32; 2],
@@ -45,8 +49,10 @@ impl Credential {
             share: Share::WHOLE,
             limits,
             benched_until: ALREADY,
+            restarted: false,
             scouts: 0,
             scouting_until: NEVER,
+            held_slots: (0, ALREADY),
             learned_slots: Lesson::default(),
             in_flight: [0; 2],
             unanswered: [0; 2],
@@ -71,6 +77,12 @@ impl Credential {
             self.execution
                 .terms(now, &self.limits, self.share, self.unanswered),
         )
+    }
+
+    pub fn taken_slots(&self, now: Seconds) -> u32 {
+        let (held, until) = self.held_slots;
+        self.in_flight()
+            .saturating_add(if now < until { held } else { 0 })
     }
 
     fn in_flight(&self) -> u32 {
@@ -109,6 +121,9 @@ impl Credential {
         let free = self.slots(now).saturating_sub(self.in_flight());
         if free == 0 {
             return Some((Constraint::Slots, NEVER));
+        }
+        if self.taken_slots(now) >= self.slots(now) {
+            return Some((Constraint::Slots, self.held_slots.1));
         }
         if (1..=self.in_flight()).contains(&self.scouts) && now < self.scouting_until {
             return Some((Constraint::Slots, self.scouting_until));
@@ -201,8 +216,9 @@ impl Credential {
                 .read(now, self.share.requests, remaining, departure, unanswered);
         }
         if let Some(remaining) = feedback.remaining_execution {
+            let lag = self.requests.header_lag();
             self.execution
-                .read(now, self.share.execution, remaining, unanswered);
+                .read(now, self.share.execution, remaining, unanswered, lag);
         }
         None
     }
@@ -216,11 +232,12 @@ impl Credential {
                     .then_some(Learned::Concurrency(limit))
             }
             Cause::Requests { limit, window } => {
-                self.requests.learn(now, &self.limits, limit?, window)
+                self.requests.learn(now, &self.limits, limit, window)
             }
             Cause::ExecutionTime { limit, window } => {
+                let share = self.share.execution;
                 self.execution
-                    .learn(now, departure, self.share.execution, limit, window)
+                    .learn(now, departure, share, self.restarted, limit, window)
             }
             Cause::User | Cause::Environment => None,
         }
@@ -236,7 +253,12 @@ impl Credential {
     }
 
     pub fn scout(&mut self) {
+        self.restarted = true;
         (self.scouts, self.scouting_until) = (SCOUTS, NEVER);
+    }
+
+    pub fn hold_slots(&mut self, slots: u32, until: Seconds) {
+        self.held_slots = (slots, until);
     }
 
     pub fn bench(&mut self, until: Seconds) {

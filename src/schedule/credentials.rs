@@ -98,7 +98,13 @@ impl Credentials {
             .map(move |credential| credential.soonest(now, clock))
     }
 
-    pub fn standings(&self) -> impl Iterator<Item = TokenState> {
+    pub fn taken_slots(&self, now: Seconds) -> impl Iterator<Item = (CredentialId, u32)> {
+        let all = self.credentials.iter().enumerate();
+        all.map(move |(index, credential)| (CredentialId(index), credential.taken_slots(now)))
+            .filter(|&(_, slots)| slots > 0)
+    }
+
+    pub fn token_states(&self) -> impl Iterator<Item = TokenState> {
         self.credentials
             .iter()
             .filter(|credential| !credential.removed)

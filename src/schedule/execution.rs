@@ -3,6 +3,7 @@
 //! We can only measure latency, of which the service charges an unknown part. So the budget is kept
 //! in seconds of latency, and has no limit until a header, a 429 or the configuration gives one.
 
+use std::collections::VecDeque;
 use std::time::Duration;
 
 use super::budget::{Budget, Rivals, Terms};
@@ -22,6 +23,11 @@ const BLAMELESS: f64 = 0.25;
 const NEARLY_SPENT: f64 = 0.25;
 /// A header is only an upper bound while more than this part of our use is about to leave the window.
 const DOUBTFUL: f64 = 0.15;
+/// Calls in flight are overdue once they have taken this many times the mean latency.
+const OVERDUE: f64 = 1.5;
+/// The history has this many entries, spread over this part of the window.
+const HISTORY: usize = 64;
+const HISTORY_SPAN: f64 = 0.3;
 /// Latency is averaged over about this many calls.
 const SAMPLES: u32 = 64;
 
@@ -33,18 +39,27 @@ pub(super) struct Execution {
     latency: [Latency; 2],
     /// The sum of the unanswered calls' start times, by priority.
     started: [Seconds; 2],
+    /// Our latency in the window at recent moments, oldest first, for a header that lags.
+    history: VecDeque<(Seconds, Seconds)>,
+    /// When the first call started. An earlier process may have spent some of the window before it.
+    first_call: Option<Seconds>,
+    /// When the learned limit lapses, if it rests on a window that we know only in part.
+    guessed_until: Option<Seconds>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
 struct Latency {
     mean: Seconds,
     mean_square: f64,
+    /// Follows a quicker call at once and a slower one gradually, so a stall hardly moves it.
+    quick: Seconds,
     samples: u32,
 }
 
 impl Latency {
     fn add(&mut self, latency: Seconds) {
         self.samples = SAMPLES.min(self.samples + 1);
+        self.quick = latency.min(self.quick + (latency - self.quick) / f64::from(self.samples));
         self.mean += (latency - self.mean) / f64::from(self.samples);
         self.mean_square += (latency * latency - self.mean_square) / f64::from(self.samples);
     }
@@ -69,6 +84,11 @@ impl Execution {
         self.latency[priority].mean
     }
 
+    fn lesson(&self, now: Seconds) -> Option<Seconds> {
+        let lapsed = self.guessed_until.is_some_and(|until| now >= until);
+        self.learned.get(now).filter(|_| !lapsed)
+    }
+
     fn limit(&self, now: Seconds, limits: &Limits, share: Share) -> Seconds {
         let leased = share.ceiling.map(|whole| share.execution * whole);
         let share = share.execution;
@@ -84,7 +104,7 @@ impl Execution {
         let configured = limits
             .execution
             .map(|cap| share * cap.as_secs_f64() / charge);
-        let learned = self.learned.get(now).map(|whole| share * whole);
+        let learned = self.lesson(now).map(|whole| share * whole);
         let allowed = estimate.map(|it| AIM * it.allowance);
         [configured, learned, allowed, leased]
             .into_iter()
@@ -104,17 +124,33 @@ impl Execution {
             0.0 => 0.0,
             calls => self.latency[priority].forecast(calls, calls * now - self.started[priority]),
         });
+        // Calls may start this long before the window frees what they will be charged. That is safe
+        // only if none ends sooner, and if no overdue call is about to use up what is left.
+        let [interactive, bulk] = self.latency;
+        let calls = f64::from(unanswered.iter().sum::<u32>());
+        let overdue = self.running(now, calls) > OVERDUE * calls * cost[0].max(cost[1]);
+        let delay = if overdue {
+            0.0
+        } else {
+            interactive.quick.max(bulk.quick)
+        };
         Terms {
             limit: self.limit(now, limits, share),
             cost,
             minimum: 0.0,
             pending,
-            delay: cost[0].max(cost[1]).min(self.budget.log.window() / 10.0),
+            delay: delay.min(self.budget.log.window() / 10.0),
             rivals: Rivals::default(),
         }
     }
 
+    /// The time that `calls` unanswered calls have taken so far.
+    fn running(&self, now: Seconds, calls: f64) -> Seconds {
+        (calls * now - self.started.iter().sum::<f64>() - 1e-6).max(0.0)
+    }
+
     pub fn start(&mut self, now: Seconds, priority: Priority) {
+        self.first_call.get_or_insert(now);
         self.started[priority] += now;
         self.budget
             .start(now, priority, self.usual_latency(priority));
@@ -131,28 +167,45 @@ impl Execution {
     }
 
     /// Takes the header of a call that has been recorded, while `unanswered` others have not.
-    pub fn read(&mut self, now: Seconds, share: f64, remaining: Duration, unanswered: u32) {
-        let log = &self.budget.log;
+    pub fn read(
+        &mut self,
+        now: Seconds,
+        share: f64,
+        remaining: Duration,
+        unanswered: u32,
+        lag: Seconds,
+    ) {
+        let (used, remaining) = (self.least_used_within(now, lag), remaining.as_secs_f64());
+        let (log, calls) = (&self.budget.log, f64::from(unanswered));
         // The service may date a charge from the call's start, and so forget it before we do.
-
         if log.doubtful(now) <= DOUBTFUL * log.held() {
-            self.meter.read(
-                now,
-                log.window(),
-                share,
-                log.held(),
-                remaining.as_secs_f64(),
-            );
+            // It may also have charged the calls in flight, so a reading beside few is worth more.
+            let weight = 1.0 / (1.0 + calls);
+            self.meter
+                .read(now, log.window(), share, used, remaining, weight);
         } else {
-            let running = f64::from(unanswered) * now - self.started.iter().sum::<f64>();
-            self.meter.read_bound(
-                log.window(),
-                share,
-                log.held(),
-                running,
-                remaining.as_secs_f64(),
-            );
+            let running = self.running(now, calls);
+            self.meter
+                .read_bound(log.window(), share, used, running, remaining);
         }
+    }
+
+    /// Our use at the moment that a header describes, or less.
+    fn least_used_within(&mut self, now: Seconds, lag: Seconds) -> Seconds {
+        let (held, window) = (self.budget.log.held(), self.budget.log.window());
+        let spacing = HISTORY_SPAN * window / HISTORY as f64;
+        if self
+            .history
+            .back()
+            .is_none_or(|&(at, _)| now - at >= spacing)
+        {
+            self.history.push_back((now, held));
+            self.history
+                .drain(..self.history.len().saturating_sub(HISTORY));
+        }
+        let recent = self.history.iter().rev();
+        let recent = recent.take_while(|&&(at, _)| at > now - lag);
+        recent.fold(held, |least, &(_, used)| least.min(used))
     }
 
     /// Where the header is absent or misleading, a 429 shows how much latency the budget holds.
@@ -161,6 +214,7 @@ impl Execution {
         now: Seconds,
         departure: &Departure,
         share: f64,
+        restarted: bool,
         limit: Option<Duration>,
         window: Option<Duration>,
     ) -> Option<Learned> {
@@ -181,9 +235,12 @@ impl Execution {
         // The service charges no more than the latency, unless a second 429 says otherwise.
         let limit = AFTER_THROTTLE
             * self
-                .learned
-                .get(now)
+                .lesson(now)
                 .map_or(used.max(budget), |old| old.min(used));
+        // After a restart, the rest of the window was spent by calls that we never saw.
+        let young = self.first_call.is_some_and(|at| now < at + log.window());
+        let in_part = young && (restarted || used < budget);
+        self.guessed_until = in_part.then(|| now + log.window());
         self.learned.learn(now, limit);
         Some(Learned::Execution(duration(limit)))
     }

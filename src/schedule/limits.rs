@@ -12,6 +12,8 @@ pub struct Settings {
     /// How many calls with a deadline may wait.
     pub max_queue: usize,
     pub discipline: Discipline,
+    /// Whether bulk work is kept from crowding a database that all credentials share.
+    pub bulk_window: bool,
 }
 
 /// Caps on each credential. What is learned from the service only lowers them.
@@ -19,6 +21,8 @@ pub struct Settings {
 pub struct Limits {
     pub concurrency: u32,
     pub requests: Option<u64>,
+    /// The budget to assume if `requests` is not set, until the service shows a larger one.
+    pub usual_requests: Option<u64>,
     pub window: Duration,
     /// A cap on execution time per window. `None`, the usual case, leaves the budget to be learned.
     pub execution: Option<Duration>,
@@ -65,6 +69,8 @@ impl Share {
 pub struct Feedback {
     pub remaining_requests: Option<u64>,
     pub remaining_execution: Option<Duration>,
+    /// How many calls at once the environment advises.
+    pub parallelism_hint: Option<u32>,
     /// Only for a 429 about this user.
     pub throttle: Option<Throttle>,
 }

@@ -1,12 +1,14 @@
 //! Who goes next, on which credential, and when. No I/O and no clock: time is an argument.
 //!
 //! The driver reports events to a [`Scheduler`]. After each one it calls [`Scheduler::poll`] until
-//! that returns `None`, and does so again at [`Scheduler::next_wakeup`]. `docs/scheduling.md`
-//! explains the decisions.
+//! that returns `None`, then [`Scheduler::poll_probe`], and does so again at
+//! [`Scheduler::next_wakeup`]. `docs/scheduling.md` explains the decisions.
 
 mod allowance;
 mod budget;
+mod bulk;
 mod call;
+mod capacity;
 mod charge;
 mod clock;
 mod credential;
@@ -14,6 +16,7 @@ mod credential_id;
 mod credentials;
 mod execution;
 mod header;
+mod lane;
 mod limits;
 mod log;
 mod priority;
@@ -25,6 +28,7 @@ mod snapshot;
 mod tests;
 mod trend;
 
+pub use bulk::ProbeResult;
 pub use call::{Admission, Affinity, Denial, DenialReason, Grant, Place, QueueKey, Request};
 pub use credential_id::{CredentialId, TokenState};
 pub use limits::{Cause, Discipline, Feedback, Learned, Limits, Settings, Share, Throttle};

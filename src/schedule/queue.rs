@@ -1,16 +1,24 @@
 //! A pool's waiting calls: by priority, then by turns between callers, then by arrival.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::time::Instant;
 
-use super::call::{Affinity, Place, QueueKey, Request};
-use super::limits::Discipline;
+use super::call::{Affinity, Place, QueueKey};
+use super::lane::Lane;
 use super::priority::Priority;
+
+/// What the scheduler needs to know of a call in order to grant it.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Candidate {
+    pub key: QueueKey,
+    pub affinity: Affinity,
+    pub unmarked: bool,
+    pub operations: usize,
+}
 
 #[derive(Debug)]
 struct QueuedCall<W> {
-    affinity: Affinity,
+    candidate: Candidate,
     deadline: Option<Instant>,
     waiter: W,
 }
@@ -20,7 +28,7 @@ pub(super) struct Queue<W> {
     calls: [BTreeMap<QueueKey, QueuedCall<W>>; 2],
     deadlines: BTreeSet<(Instant, QueueKey)>,
     /// The first lane that has not had its turn in this round.
-    turn: [u64; 2],
+    turn: [Lane; 2],
 }
 
 impl<W> Queue<W> {
@@ -28,7 +36,7 @@ impl<W> Queue<W> {
         Self {
             calls: Default::default(),
             deadlines: BTreeSet::new(),
-            turn: [0; 2],
+            turn: Default::default(),
         }
     }
 
@@ -40,66 +48,56 @@ impl<W> Queue<W> {
         self.deadlines.len()
     }
 
-    pub fn push(
-        &mut self,
-        request: &Request,
-        place: Place,
-        discipline: Discipline,
-        waiter: W,
-    ) -> QueueKey {
-        let &Request {
-            affinity,
-            priority,
+    pub fn push(&mut self, candidate: Candidate, deadline: Option<Instant>, waiter: W) {
+        let key = candidate.key;
+        let call = QueuedCall {
+            candidate,
             deadline,
-            caller,
-            ..
-        } = request;
-        let lane = match discipline {
-            Discipline::EvenShares => BuildHasherDefault::<DefaultHasher>::new().hash_one(caller),
-            Discipline::Fifo => 0,
+            waiter,
         };
-        let key = QueueKey {
-            priority,
-            lane,
-            place,
-        };
-        self.calls[priority].insert(
-            key,
-            QueuedCall {
-                affinity,
-                deadline,
-                waiter,
-            },
-        );
+        self.calls[key.priority].insert(key, call);
         self.deadlines
             .extend(deadline.map(|deadline| (deadline, key)));
-        key
     }
 
-    /// The call whose turn it is.
-    pub fn next(&self, priority: Priority) -> Option<(QueueKey, Affinity)> {
+    /// The call whose turn it is, among the callers whose first call is `eligible`.
+    pub fn next(
+        &self,
+        priority: Priority,
+        eligible: impl Fn(&Candidate) -> bool,
+    ) -> Option<Candidate> {
+        let first = self.first_from(priority, self.turn[priority])?;
+        let mut call = first;
+        while !eligible(&call) {
+            call = self.first_from(priority, call.key.lane.next())?;
+            if call.key == first.key {
+                return None;
+            }
+        }
+        Some(call)
+    }
+
+    /// The first call of `lane`, or of the next lane round that has one.
+    fn first_from(&self, priority: Priority, lane: Lane) -> Option<Candidate> {
         let calls = &self.calls[priority];
         let from = QueueKey {
             priority,
-            lane: self.turn[priority],
+            lane,
             place: Place(0),
         };
-        let (&key, call) = calls
-            .range(from..)
-            .next()
-            .or_else(|| calls.first_key_value())?;
-        Some((key, call.affinity))
+        let found = calls.range(from..).next();
+        Some(found.or_else(|| calls.first_key_value())?.1.candidate)
     }
 
     /// The call whose deadline comes first.
-    pub fn most_pressed(&self) -> Option<(QueueKey, Affinity, Instant)> {
+    pub fn most_pressed(&self) -> Option<(Candidate, Instant)> {
         let &(deadline, key) = self.deadlines.first()?;
-        Some((key, self.calls[key.priority].get(&key)?.affinity, deadline))
+        Some((self.calls[key.priority].get(&key)?.candidate, deadline))
     }
 
     /// Removes a call that is served, and passes the turn to the next caller.
     pub fn serve(&mut self, key: QueueKey) -> Option<W> {
-        self.turn[key.priority] = key.lane.wrapping_add(1);
+        self.turn[key.priority] = key.lane.next();
         self.remove(key)
     }
 

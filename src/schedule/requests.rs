@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use super::allowance::RequestAllowance;
-use super::budget::{Budget, Terms};
+use super::budget::{Budget, Rivals, Terms};
 use super::call::Departure;
+use super::capacity::Capacity;
 use super::clock::{Seconds, duration};
 use super::limits::{Learned, Lesson, Limits};
 use super::priority::Priority;
@@ -18,10 +19,13 @@ const TRANSIT_OF_WINDOW: f64 = 0.005;
 pub(super) struct Requests {
     pub budget: Budget,
     allowance: RequestAllowance,
+    capacity: Capacity,
     /// A limit and its window.
     learned: Lesson<(f64, Seconds)>,
-    /// The configured limit, or the learned one if that is lower.
+    /// The limit that is configured or was found, or the one that a 429 named if that is lower.
     cap: f64,
+    /// Whether the settings let the limit pass the usual one.
+    explores: bool,
 }
 
 impl Requests {
@@ -29,8 +33,10 @@ impl Requests {
         Self {
             budget: Budget::new(stagger),
             allowance: RequestAllowance::new(),
+            capacity: Capacity::default(),
             learned: Lesson::default(),
             cap: f64::INFINITY,
+            explores: false,
         }
     }
 
@@ -38,8 +44,26 @@ impl Requests {
         self.cap
     }
 
+    pub fn header_lag(&self) -> Seconds {
+        self.capacity.lag()
+    }
+
+    /// The limit before any lesson from a 429.
+    fn presumed(&self, limits: &Limits) -> f64 {
+        match (limits.requests, limits.usual_requests) {
+            (Some(configured), _) => configured as f64,
+            (None, Some(usual)) => {
+                let found = self.capacity.several().or(self.capacity.one());
+                found.unwrap_or_default().floor().max(usual as f64)
+            }
+            (None, None) => f64::INFINITY,
+        }
+    }
+
     pub fn advance(&mut self, now: Seconds, limits: &Limits) {
-        let configured = limits.requests.map_or(f64::INFINITY, |limit| limit as f64);
+        let configured = self.presumed(limits);
+        self.explores = (limits.usual_requests)
+            .is_some_and(|usual| limits.requests.is_none_or(|configured| configured > usual));
         let whole = limits.window.as_secs_f64().max(1e-3);
         let (learned, window) = self.learned.get(now).unwrap_or((configured, whole));
         // Over a shorter window, the configured cap still holds if it is cut in proportion.
@@ -59,9 +83,20 @@ impl Requests {
     }
 
     pub fn terms(&self, now: Seconds, share: f64, unanswered: [u32; 2]) -> Terms {
-        let (limit, rivals) =
-            self.allowance
-                .limit(now, self.budget.log.window(), self.own_cap(share));
+        let cap = self.own_cap(share);
+        let window = self.budget.log.window();
+        let (limit, rivals) = match self.capacity.several() {
+            _ if !self.explores => self.allowance.limit(now, window, cap),
+            // The allowance would take the differences between web servers for another program's calls.
+            Some(together) => (together.floor().min(cap), Rivals::default()),
+            None => {
+                let (limit, rivals) = self.allowance.limit(now, window, cap);
+                (
+                    limit.min(self.capacity.meanwhile().unwrap_or(limit)),
+                    rivals,
+                )
+            }
+        };
         Terms {
             limit,
             rivals,
@@ -106,13 +141,14 @@ impl Requests {
 
         let at_least = (departure.requests.held - expired - log.doubtful(now)).max(0.0) + 1.0;
         let at_most = log.held() + expired + f64::from(unanswered);
+        self.capacity
+            .read(now, log.window(), remaining as f64, at_least..=at_most);
         self.allowance.read(
             now,
-            departure.at,
             log.window(),
             self.own_cap(share),
             remaining as f64,
-            at_least..=at_most,
+            self.capacity.lagged(now, at_least..=at_most),
         );
     }
 
@@ -120,22 +156,19 @@ impl Requests {
         &mut self,
         now: Seconds,
         limits: &Limits,
-        limit: u64,
+        limit: Option<u64>,
         window: Option<Duration>,
     ) -> Option<Learned> {
-        if limit == 0
-            || limits
-                .requests
-                .is_some_and(|configured| configured <= limit)
-        {
-            return None;
-        }
+        let presumed = self.presumed(limits);
+        // A message without a figure still shows that counting on several budgets was wrong.
+        let one = self.capacity.several().and(self.capacity.one());
+        self.capacity.fall_back();
+        let limit = limit.map(|limit| limit as f64).or(one);
+        let limit = limit.filter(|&limit| 0.0 < limit && limit < presumed)?;
         let window = window
             .filter(|window| !window.is_zero())
             .unwrap_or(limits.window);
-        let news = self
-            .learned
-            .learn(now, (limit as f64, window.as_secs_f64()));
+        let news = self.learned.learn(now, (limit, window.as_secs_f64()));
         self.advance(now, limits);
         news.then(|| Learned::Requests {
             limit: self.cap as u64,

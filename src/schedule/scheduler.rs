@@ -1,16 +1,18 @@
 //! The state machine that the driver talks to.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::budget::Urgency;
+use super::bulk::{BulkWindow, Loaders, ProbeResult};
 use super::call::{Admission, Affinity, Denial, DenialReason, Grant, Place, QueueKey, Request};
 use super::clock::{Clock, NEVER, Seconds, duration};
 use super::credential_id::{CredentialId, TokenState};
 use super::credentials::Credentials;
+use super::lane::Lane;
 use super::limits::{Discipline, Feedback, Learned, Settings, Share};
 use super::log::Expiries;
 use super::priority::Priority::{self, Bulk, Interactive};
-use super::queue::Queue;
+use super::queue::{Candidate, Queue};
 use super::snapshot::{Constraint, Snapshot};
 
 /// After this many waiting interactive calls have passed it, a bulk call goes as if it were one of them.
@@ -23,6 +25,8 @@ pub struct Scheduler<W> {
     clock: Clock,
     credentials: Credentials,
     queue: Queue<W>,
+    window: BulkWindow,
+    loaders: Loaders,
     in_flight: u32,
     places: u64,
     overtakes: u32,
@@ -35,10 +39,18 @@ impl<W> Scheduler<W> {
             clock: Clock { origin: now },
             credentials: Credentials::default(),
             queue: Queue::new(),
+            window: BulkWindow::new(),
+            loaders: Loaders::default(),
             in_flight: 0,
             places: 0,
             overtakes: 0,
         }
+    }
+
+    /// Schedulers that know the time since the Unix epoch measure the database at the same moments.
+    pub fn set_unix_time(&mut self, now: Instant, unix_time: Duration) {
+        self.window
+            .set_unix_time(self.clock.seconds(now), unix_time.as_secs_f64());
     }
 
     /// Keeps every budget, bench and waiting call.
@@ -71,6 +83,13 @@ impl<W> Scheduler<W> {
         self.credentials.change(credential).scout();
     }
 
+    /// Leaves some of its slots to calls that an earlier process may still have running.
+    pub fn hold_slots(&mut self, credential: CredentialId, slots: u32, until: Instant) {
+        self.credentials
+            .change(credential)
+            .hold_slots(slots, self.clock.seconds(until));
+    }
+
     /// Never shortens a bench.
     pub fn bench(&mut self, credential: CredentialId, until: Instant) {
         self.credentials
@@ -78,7 +97,7 @@ impl<W> Scheduler<W> {
             .bench(self.clock.seconds(until));
     }
 
-    /// Counts a request that is sent without a grant, such as a probe.
+    /// Counts a request that is sent without a grant, such as the check of a token.
     pub fn spend(&mut self, now: Instant, credential: CredentialId) {
         self.credentials
             .change(credential)
@@ -98,15 +117,18 @@ impl<W> Scheduler<W> {
         waiter: impl FnOnce() -> W,
     ) -> Admission {
         let now = self.clock.seconds(now);
-        let Request {
-            affinity, priority, ..
-        } = request;
-        let place = request.place.unwrap_or_else(|| self.take_place());
-        let first_in_line = self.queue.len(Interactive) == 0 && self.queue.len(priority) == 0;
+        let call = self.candidate(&request);
+        let priority = request.priority;
+        let first_in_line = self
+            .queue
+            .next(Interactive, |it| !self.is_held(it))
+            .is_none()
+            && (priority == Interactive || self.queue.len(Bulk) == 0);
         if first_in_line
-            && let Some(credential) = self.choose(now, affinity, Urgency::Ordinary(priority))
+            && !self.is_held(&call)
+            && let Some(credential) = self.choose(now, call.affinity, Urgency::Ordinary(priority))
         {
-            return Admission::Granted(self.grant(now, credential, priority, place));
+            return Admission::Granted(self.grant(now, credential, call));
         }
         if let Some(deadline) = request.deadline {
             if self.is_hopeless(now, deadline) {
@@ -119,10 +141,8 @@ impl<W> Scheduler<W> {
                 });
             }
         }
-        Admission::Queued(
-            self.queue
-                .push(&request, place, self.settings.discipline, waiter()),
-        )
+        self.queue.push(call, request.deadline, waiter());
+        Admission::Queued(call.key)
     }
 
     /// `None` if [`Self::poll`] has already handed the waiter out.
@@ -133,33 +153,54 @@ impl<W> Scheduler<W> {
     /// The next waiting call whose wait is over.
     pub fn poll(&mut self, now: Instant) -> Option<(W, Result<Grant, Denial>)> {
         let now = self.clock.seconds(now);
-        if let Some((priority, rules)) = self.next_class()
-            && let Some((key, affinity)) = self.queue.next(priority)
-            && let Some(credential) = self.choose(now, affinity, Urgency::Ordinary(rules))
+        if let Some((call, rules)) = self.next_call()
+            && let Some(credential) = self.choose(now, call.affinity, Urgency::Ordinary(rules))
         {
-            return self.serve(now, key, credential);
+            return self.serve(now, call, credential);
         }
-        let (key, affinity, deadline) = self.queue.most_pressed()?;
+        let (call, deadline) = self.queue.most_pressed()?;
         if self.clock.seconds(deadline) <= now {
-            if self.may_jump(key)
-                && let Some(credential) = self.choose(now, affinity, Urgency::Overdue(key.priority))
+            // Like pacing, the bulk window refuses nobody.
+            let urgency = Urgency::Overdue(call.key.priority);
+            if self.may_jump(call.key)
+                && let Some(credential) = self.choose(now, call.affinity, urgency)
             {
-                return self.serve(now, key, credential);
+                return self.serve(now, call, credential);
             }
         } else if !self.is_hopeless(now, deadline) {
             return None;
         }
-        Some((self.queue.remove(key)?, Err(self.give_up(now))))
+        Some((self.queue.remove(call.key)?, Err(self.give_up(now))))
     }
 
-    /// When to poll again, once [`Self::poll`] has returned `None`, if nothing happens before.
+    /// A slot for a probe of the database's delay, if one is due. Report it to [`Self::probed`], and
+    /// return the grant like any other.
+    pub fn poll_probe(&mut self, now: Instant) -> Option<Grant> {
+        let now = self.clock.seconds(now);
+        let call = self.held_call()?;
+        let priority = call.key.priority;
+        let credential = self.choose(now, call.affinity, Urgency::Ordinary(priority))?;
+        self.window.note_waiting(now);
+        (self.window.next_probe() <= now).then(|| {
+            self.window.start_probe(now);
+            let place = self.take_place();
+            self.take_slot(now, credential, priority, place)
+        })
+    }
+
+    pub fn probed(&mut self, now: Instant, result: ProbeResult) {
+        self.window.finish_probe(self.clock.seconds(now), result);
+    }
+
+    /// When to poll again, once both polls have returned `None`, if nothing happens before.
     pub fn next_wakeup(&self) -> Option<Instant> {
-        let (_, rules) = self.next_class()?;
-        let opening = self
-            .clock
-            .instant(self.credentials.next_opening(rules))
-            .filter(|_| !self.is_full());
-        let deadline = self.queue.most_pressed().map(|(.., deadline)| deadline);
+        let opening = |rules| self.credentials.next_opening(rules);
+        let call = self.next_call().map(|(_, rules)| opening(rules));
+        let probe = self.held_call();
+        let probe = probe.map(|it| opening(it.key.priority).max(self.window.next_probe()));
+        let opening = call.into_iter().chain(probe).fold(NEVER, f64::min);
+        let opening = self.clock.instant(opening).filter(|_| !self.is_full());
+        let deadline = self.queue.most_pressed().map(|(_, deadline)| deadline);
         opening.into_iter().chain(deadline).min()
     }
 
@@ -170,36 +211,54 @@ impl<W> Scheduler<W> {
         grant: &mut Grant,
         feedback: Feedback,
     ) -> Option<Learned> {
-        let departure = grant.departure.take()?;
-        self.credentials.change(grant.credential).settle(
-            self.clock.seconds(now),
-            grant.priority,
-            &departure,
-            feedback,
-        )
+        grant.served = feedback.throttle.is_none();
+        if let Some(hint) = feedback.parallelism_hint {
+            self.window.set_hint(hint);
+        }
+        self.settle(now, grant, feedback)
     }
 
     /// The upstream is done with the call, or it failed. It counts as spent either way.
     ///
     /// To replay it in its place, [`Self::submit`] it again before the next [`Self::poll`].
     pub fn release(&mut self, now: Instant, mut grant: Grant) {
-        self.answered(now, &mut grant, Feedback::default());
-        self.give_back(grant);
+        self.settle(now, &mut grant, Feedback::default());
+        self.give_back(now, grant);
     }
 
     /// Frees the slot of a call that was never sent, and spends nothing.
-    pub fn give_back(&mut self, grant: Grant) {
+    pub fn give_back(&mut self, now: Instant, grant: Grant) {
+        let now = self.clock.seconds(now);
         let credential = self.credentials.change(grant.credential);
         if let Some(departure) = &grant.departure {
             credential.withdraw(grant.priority, departure);
         }
         credential.free_slot(grant.priority);
         self.in_flight -= 1;
+        if let Some(lane) = grant.unmarked {
+            let under_window = grant.bulk.is_some();
+            self.loaders
+                .finish(now, lane, under_window, &mut self.window);
+        }
+        if let Some(call) = grant.bulk {
+            self.window.finish(now, call, grant.served);
+        }
+    }
+
+    /// Whether bulk work has lately waited for nothing but the bulk window.
+    pub fn waits_for_database(&self, now: Instant) -> bool {
+        self.window.binds(self.clock.seconds(now))
+    }
+
+    /// The credentials that have calls in flight, with their number. An earlier process's count too.
+    pub fn taken_slots(&self, now: Instant) -> impl Iterator<Item = (CredentialId, u32)> {
+        self.credentials.taken_slots(self.clock.seconds(now))
     }
 
     pub fn snapshot(&mut self, now: Instant) -> Snapshot {
-        let class = self.next_class();
-        let rules = class.map_or(Interactive, |(_, rules)| rules);
+        let (next, held) = (self.next_call(), self.held_call());
+        let waiting = (next.map(|(_, rules)| rules)).or(held.map(|it| it.key.priority));
+        let rules = waiting.unwrap_or(Interactive);
         let credentials = self.credentials.snapshot(self.clock.seconds(now), rules);
         let held_by = |constraint| {
             credentials
@@ -210,12 +269,15 @@ impl<W> Scheduler<W> {
         let commonest = Constraint::ALL
             .into_iter()
             .max_by_key(|&constraint| held_by(constraint));
-        let binding = self
-            .is_full()
-            .then_some(Constraint::Slots)
-            .or(commonest.filter(|&constraint| held_by(constraint) > 0));
+        let has_room = credentials.iter().any(|each| each.constraint.is_none());
+        let binding = match commonest {
+            _ if self.is_full() => Some(Constraint::Slots),
+            _ if held.is_some() && has_room => Some(Constraint::Database),
+            commonest => commonest.filter(|&constraint| held_by(constraint) > 0),
+        };
         Snapshot {
-            binding: class.and(binding),
+            binding: waiting.and(binding),
+            bulk_window: self.settings.bulk_window.then(|| self.window.size()),
             waiting: Priority::ALL.map(|priority| self.queue.len(priority)),
             credentials,
         }
@@ -246,25 +308,73 @@ impl<W> Scheduler<W> {
         self.credentials.choose(now, affinity, urgency)
     }
 
-    /// The priority that is served next, and the priority whose rules let it in.
-    fn next_class(&self) -> Option<(Priority, Priority)> {
-        let waits = |priority| self.queue.len(priority) > 0;
-        if waits(Bulk) && waits(Interactive) && self.overtakes >= MAX_OVERTAKES {
-            return Some((Bulk, Interactive));
+    fn candidate(&mut self, request: &Request) -> Candidate {
+        let lane = match self.settings.discipline {
+            Discipline::EvenShares => Lane::of(request.caller),
+            Discipline::Fifo => Lane::default(),
+        };
+        Candidate {
+            key: QueueKey {
+                priority: request.priority,
+                lane,
+                place: request.place.unwrap_or_else(|| self.take_place()),
+            },
+            affinity: request.affinity,
+            unmarked: self.settings.bulk_window
+                && request.unmarked
+                && request.priority == Interactive,
+            operations: request.operations,
         }
-        Priority::ALL
-            .into_iter()
-            .find(|&priority| waits(priority))
-            .map(|priority| (priority, priority))
+    }
+
+    fn is_under_window(&self, call: &Candidate) -> bool {
+        match call.key.priority {
+            Bulk => self.settings.bulk_window,
+            Interactive => call.unmarked && self.loaders.contains(call.key.lane),
+        }
+    }
+
+    /// Whether the bulk window keeps the call from going now.
+    fn is_held(&self, call: &Candidate) -> bool {
+        self.window.is_full() && self.is_under_window(call)
+    }
+
+    /// A waiting call that the bulk window holds back.
+    fn held_call(&self) -> Option<Candidate> {
+        if !self.window.is_full() {
+            return None;
+        }
+        let held = |priority| self.queue.next(priority, |it| self.is_under_window(it));
+        held(Interactive).or_else(|| held(Bulk))
+    }
+
+    /// The call that is served next, and the priority whose rules let it in.
+    fn next_call(&self) -> Option<(Candidate, Priority)> {
+        let interactive = self.queue.next(Interactive, |it| !self.is_held(it));
+        let bulk = self.queue.next(Bulk, |_| true);
+        match (interactive, bulk.filter(|it| !self.is_held(it))) {
+            (Some(other), Some(bulk)) if self.is_bulk_s_turn(&other) => Some((bulk, Interactive)),
+            (Some(call), _) | (None, Some(call)) => Some((call, call.key.priority)),
+            (None, None) => None,
+        }
+    }
+
+    /// Whether a bulk call goes ahead of the interactive call `other`. Loaders are interactive to the
+    /// budgets, but get no more than half of a window that bulk calls also wait on.
+    fn is_bulk_s_turn(&self, other: &Candidate) -> bool {
+        let last_place = self.window.in_flight() + 1 >= self.window.limit();
+        let loaders_have_half = 2 * self.loaders.in_flight() > self.window.in_flight();
+        self.overtakes >= MAX_OVERTAKES
+            || last_place && loaders_have_half && self.is_under_window(other)
     }
 
     /// Whether an overdue call may go ahead of those whose turn it is.
     fn may_jump(&self, key: QueueKey) -> bool {
-        let outranked = key.priority == Bulk && self.queue.len(Interactive) > 0;
+        let outranked = key.priority == Bulk
+            && (self.queue.next(Interactive, |it| !self.is_held(it))).is_some();
         let in_turn = || {
-            self.queue
-                .next(key.priority)
-                .is_some_and(|(next, _)| next == key)
+            let next = self.queue.next(key.priority, |_| true);
+            next.is_some_and(|next| next.key == key)
         };
         !outranked && (self.settings.discipline == Discipline::EvenShares || in_turn())
     }
@@ -272,23 +382,33 @@ impl<W> Scheduler<W> {
     fn serve(
         &mut self,
         now: Seconds,
-        key: QueueKey,
+        call: Candidate,
         credential: CredentialId,
     ) -> Option<(W, Result<Grant, Denial>)> {
-        let waiter = self.queue.serve(key)?;
-        let overtaking = key.priority == Interactive && self.queue.len(Bulk) > 0;
+        let waiter = self.queue.serve(call.key)?;
+        let overtaking = call.key.priority == Interactive && self.queue.len(Bulk) > 0;
         self.overtakes = if overtaking {
             self.overtakes.saturating_add(1)
         } else {
             0
         };
-        Some((
-            waiter,
-            Ok(self.grant(now, credential, key.priority, key.place)),
-        ))
+        Some((waiter, Ok(self.grant(now, credential, call))))
     }
 
-    fn grant(
+    fn grant(&mut self, now: Seconds, credential: CredentialId, call: Candidate) -> Grant {
+        let unmarked = call.unmarked.then_some(call.key.lane);
+        let under_window = match unmarked {
+            Some(lane) => self.loaders.start(now, lane, &mut self.window),
+            None => self.is_under_window(&call),
+        };
+        Grant {
+            bulk: under_window.then(|| self.window.start(now, call.operations)),
+            unmarked,
+            ..self.take_slot(now, credential, call.key.priority, call.key.place)
+        }
+    }
+
+    fn take_slot(
         &mut self,
         now: Seconds,
         credential: CredentialId,
@@ -302,7 +422,20 @@ impl<W> Scheduler<W> {
             place,
             priority,
             departure,
+            bulk: None,
+            unmarked: None,
+            served: false,
         }
+    }
+
+    fn settle(&mut self, now: Instant, grant: &mut Grant, feedback: Feedback) -> Option<Learned> {
+        let departure = grant.departure.take()?;
+        self.credentials.change(grant.credential).settle(
+            self.clock.seconds(now),
+            grant.priority,
+            &departure,
+            feedback,
+        )
     }
 
     fn is_hopeless(&mut self, now: Seconds, deadline: Instant) -> bool {
@@ -318,18 +451,18 @@ impl<W> Scheduler<W> {
             .prospects(now, self.clock)
             .fold(NEVER, f64::min);
         if soonest == NEVER {
-            let probes = self
-                .credentials
-                .standings()
-                .filter_map(|token_state| match token_state {
-                    TokenState::Out { next_probe } => Some(next_probe),
-                    TokenState::Ready | TokenState::Pending { .. } => None,
-                });
+            let probes =
+                self.credentials
+                    .token_states()
+                    .filter_map(|token_state| match token_state {
+                        TokenState::Out { next_probe } => Some(next_probe),
+                        TokenState::Ready | TokenState::Pending { .. } => None,
+                    });
             soonest = probes.min().map_or(now, |probe| self.clock.seconds(probe));
         }
         let any_ready = self
             .credentials
-            .standings()
+            .token_states()
             .any(|token_state| token_state == TokenState::Ready);
         Denial {
             reason: if any_ready {

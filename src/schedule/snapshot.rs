@@ -13,6 +13,8 @@ pub struct Snapshot {
     pub waiting: [usize; 2],
     /// What holds back the most credentials, while calls wait.
     pub binding: Option<Constraint>,
+    /// The bulk calls that may be in flight, in a pool that has a bulk window.
+    pub bulk_window: Option<u32>,
 }
 
 #[derive(Clone, Debug)]
@@ -66,15 +68,18 @@ pub enum Constraint {
     Slots,
     Requests,
     Execution,
+    /// The bulk window.
+    Database,
 }
 
 impl Constraint {
-    pub const ALL: [Self; 5] = [
+    pub const ALL: [Self; 6] = [
         Self::Token,
         Self::Bench,
         Self::Slots,
         Self::Requests,
         Self::Execution,
+        Self::Database,
     ];
 
     pub fn as_str(self) -> &'static str {
@@ -84,6 +89,7 @@ impl Constraint {
             Self::Slots => "concurrency",
             Self::Requests => "requests",
             Self::Execution => "execution",
+            Self::Database => "database",
         }
     }
 }

@@ -7,7 +7,6 @@ use dvgate::config::{
     Config, ConfigError, Grant, Identity, PoolKind, Proof, Secret, StoreLocation,
 };
 use dvgate::dataverse::{Privilege, Privileges};
-use dvgate::schedule::Priority;
 use tempfile::tempdir;
 
 const SECRET: &str = "ab+c/d=e&f%41~";
@@ -62,7 +61,7 @@ fn defaults_depend_on_the_kind_of_pool() {
     let (crm, erp) = (&config.pools[0], &config.pools[1]);
     assert_eq!(
         (crm.kind, crm.concurrency, crm.requests),
-        (PoolKind::Dataverse, 52, Some(6000))
+        (PoolKind::Dataverse, 52, None)
     );
     assert_eq!(
         [crm.window, crm.max_wait, crm.timeout].map(|d| d.as_secs()),
@@ -83,7 +82,7 @@ fn defaults_depend_on_the_kind_of_pool() {
     let caller = &config.callers[0];
     assert_eq!(
         (caller.priority, caller.allow),
-        (Priority::Interactive, Privileges::default())
+        (None, Privileges::default())
     );
     assert!(caller.may_use("erp") && !caller.read_only);
 }

@@ -263,11 +263,6 @@ async fn check_gives_the_cause_for_a_wrong_setting() {
         ("\"two\"", "'three'", "no application with this client id"),
         (
             "# requests = 6000",
-            "requests = 8000",
-            "`requests` is 8000, but the environment advertises 6000",
-        ),
-        (
-            "# requests = 6000",
             "execution = '1h'",
             "`execution` is 3600s, but",
         ),
@@ -291,7 +286,15 @@ async fn check_gives_the_cause_for_a_wrong_setting() {
 #[tokio::test]
 async fn one_busy_user_is_not_taken_for_a_lower_limit() {
     let desk = Desk::initialized().await;
+    desk.edit("# requests = 6000", "execution = '1200s'");
     desk.simulator.spend("one", 5000, Duration::from_secs(1000));
+    desk.run("check").await.succeeds_with(&[]);
+}
+
+#[tokio::test]
+async fn a_request_cap_may_exceed_what_one_web_server_advertises() {
+    let desk = Desk::initialized().await;
+    desk.edit("# requests = 6000", "requests = 18000");
     desk.run("check").await.succeeds_with(&[]);
 }
 

@@ -21,7 +21,7 @@ export function poolCard(pool) {
 }
 
 /** @param {Pool} pool */
-function charts({ history, waiting, in_flight, slots }) {
+function charts({ history, waiting, in_flight, slots, bulk_window, verdict }) {
   /** @param {number | null} milliseconds */
   const time = (milliseconds) => (milliseconds === null ? "–" : duration(milliseconds / 1000));
   const answers = history.map((point) => point.answers_per_second);
@@ -40,7 +40,10 @@ function charts({ history, waiting, in_flight, slots }) {
     chart({
       title: "In flight",
       figure: number(in_flight),
-      unit: `of ${number(slots)} usable`,
+      unit:
+        verdict.limit === "database" && bulk_window !== null
+          ? `with room for ${number(bulk_window)} bulk`
+          : `of ${number(slots)} usable`,
       lines: [{ tone: "plain", values: history.map((point) => point.in_flight), legend: "slots in use" }],
     }),
     chart({

@@ -44,6 +44,7 @@ export interface Pool {
   verdict: { level: "clear" | "busy" | "trouble"; limit: string | null; headline: string; advice: string };
   in_flight: number;
   slots: number;
+  bulk_window: number | null;
   waiting: { interactive: number; bulk: number };
   credentials: Credential[];
   history: Point[];

@@ -225,14 +225,16 @@ fn remaining_budgets_are_read_with_their_grouping() {
         read("5999", "1,199.25"),
         Remaining {
             requests: Some(5999),
-            execution: Some(Duration::from_millis(1_199_250))
+            execution: Some(Duration::from_millis(1_199_250)),
+            parallelism: None,
         }
     );
     assert_eq!(
         read("-1", "-0.50"),
         Remaining {
             requests: Some(0),
-            execution: Some(Duration::ZERO)
+            execution: Some(Duration::ZERO),
+            parallelism: None,
         }
     );
     assert_eq!(read("many", "NaN"), Remaining::default());

@@ -33,8 +33,8 @@ impl Options {
         Ok(Self {
             affinity: headers.get(&names::KEY).map(Affinity::of),
             priority: match caller.priority {
-                Priority::Bulk => Priority::Bulk,
-                Priority::Interactive => asked.unwrap_or(Priority::Interactive),
+                Some(Priority::Bulk) => Priority::Bulk,
+                Some(Priority::Interactive) | None => asked.unwrap_or(Priority::Interactive),
             },
             idempotent: flag(headers, &names::IDEMPOTENT)?,
         })

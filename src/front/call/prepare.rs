@@ -74,6 +74,7 @@ pub async fn prepare(
         true => Repeat::Never,
         false => Repeat::Safe,
     };
+    let operations = batch.map_or(1, |batch| batch.parts.max(1));
     let call = Call {
         operation: match batch {
             Some(batch) if batch.is_atomic() && is_plain_batch(target.as_str()) => {
@@ -87,6 +88,8 @@ pub async fn prepare(
         body,
         caller: caller.name.clone(),
         priority: options.priority,
+        unmarked: caller.priority.is_none(),
+        operations: operations as usize,
         affinity: options.affinity,
         repeat,
         patience: Patience::Direct,
@@ -94,7 +97,7 @@ pub async fn prepare(
     Ok(Granted {
         call,
         demand,
-        operations: batch.map_or(1, |batch| batch.parts.max(1)),
+        operations,
     })
 }
 

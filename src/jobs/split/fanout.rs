@@ -315,8 +315,11 @@ impl Fanout<'_> {
     }
 
     fn note_turn(&mut self, waited: Duration) {
-        let slots = self.run.pool().map_or(0, |pool| pool.capacity());
-        let slots_free = self.calls.len().saturating_sub(self.waiting) < slots * 3 / 4;
+        let running = self.calls.len().saturating_sub(self.waiting);
+        // Larger packs do not help a split that waits for the database.
+        let has_slots =
+            |pool: Arc<Pool>| running < pool.capacity() * 3 / 4 && !pool.waits_for_database();
+        let slots_free = self.run.pool().is_some_and(has_slots);
         self.sizer.note_turn(slots_free && waited > HELD_BACK);
         self.waiting -= 1;
     }

@@ -114,6 +114,8 @@ impl Exchange {
                 affinity: self.affinity,
                 caller: &self.call.caller,
                 priority: self.call.priority,
+                unmarked: self.call.unmarked,
+                operations: self.call.operations,
                 deadline: self.deadline,
                 place: self.place,
                 replay: self.place.is_some(),

@@ -5,6 +5,7 @@ mod detach;
 mod download;
 mod exchange;
 mod failure;
+mod probe;
 mod relay;
 mod replay;
 mod reservation;
@@ -12,4 +13,5 @@ mod serial;
 
 pub use self::exchange::{Exchange, Step, Turn};
 pub use self::failure::{Failure, Silence, map_answer};
+pub(super) use self::probe::start_probing;
 pub(super) use self::serial::free_lapsed_slots;

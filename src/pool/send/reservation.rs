@@ -44,6 +44,7 @@ impl Reservation {
         let learned = self.permit.answered(Feedback {
             remaining_requests: remaining.requests.map(u64::from),
             remaining_execution: remaining.execution,
+            parallelism_hint: remaining.parallelism,
             throttle: throttle.filter(|it| it.cause.is_about_user()),
         });
         if let Some(throttle) = throttle {

@@ -118,6 +118,8 @@ mod tests {
             body: Payload::default(),
             caller: "c".into(),
             priority: Priority::Interactive,
+            unmarked: false,
+            operations: 1,
             affinity: None,
             repeat: Repeat::Safe,
             patience: Patience::Direct,

@@ -1,11 +1,11 @@
 //! The reads that the gateway makes for itself, such as `WhoAmI`.
 
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use axum::BoxError;
 use axum::body::{Body, to_bytes};
 use bytes::Bytes;
-use http::{HeaderValue, Request, Response, StatusCode, header};
+use http::{HeaderValue, Request, Response, StatusCode, header, request};
 
 use super::endpoint::Upstream;
 use crate::dataverse::{Exclusion, Operation, Refusal};
@@ -38,20 +38,40 @@ impl Upstream {
         resource: &str,
         token: &HeaderValue,
     ) -> Result<Response<Bytes>, BoxError> {
-        let ask = async {
-            let request = Request::get(format!(
-                "{}/api/data/v9.2/{resource}",
-                self.config.url.path()
-            ))
+        let (answer, _) = self
+            .ask(self.own_request(resource), Bytes::new(), token)
+            .await?;
+        Ok(answer)
+    }
+
+    /// A GET of a resource below the Web API's root.
+    pub fn own_request(&self, resource: &str) -> request::Builder {
+        let root = self.config.url.path();
+        Request::get(format!("{root}/api/data/v9.2/{resource}"))
             .header(header::ACCEPT, "application/json")
-            .header("odata-version", "4.0");
-            let request = self.sign(request.body(Body::empty())?, Operation::Record, Some(token));
+            .header("odata-version", "4.0")
+    }
+
+    /// Returns the answer, and the time from sending the request to its head. That leaves out the
+    /// time to connect.
+    pub async fn ask(
+        &self,
+        request: request::Builder,
+        body: Bytes,
+        token: &HeaderValue,
+    ) -> Result<(Response<Bytes>, Duration), BoxError> {
+        let ask = async {
+            let request = self.sign(
+                request.body(Body::from(body))?,
+                Operation::Record,
+                Some(token),
+            );
             let connection = self.transport.connection().await?;
+            let sent = Instant::now();
             let (head, body) = connection.send(request).await?.into_parts();
-            Ok(Response::from_parts(
-                head,
-                to_bytes(body, Refusal::BODY_LIMIT).await?,
-            ))
+            let delay = sent.elapsed();
+            let body = to_bytes(body, Refusal::BODY_LIMIT).await?;
+            Ok((Response::from_parts(head, body), delay))
         };
         tokio::time::timeout(TIMEOUT, ask).await?
     }

@@ -36,6 +36,8 @@ impl Pool {
             affinity: Affinity::of(key.to_string()),
             caller: "caller",
             priority: Priority::Interactive,
+            unmarked: false,
+            operations: 1,
             deadline: max_wait.map(|wait| self.now + secs(wait)),
             place: None,
             replay: false,
@@ -277,7 +279,7 @@ fn a_serial_pool_keeps_the_order_of_arrival_through_a_replay() {
 fn a_grant_that_is_given_back_spends_nothing() {
     let mut pool = Pool::new(1, settings(1, Some(1), 300.0));
     let unsent = pool.granted(0);
-    pool.scheduler.give_back(unsent);
+    pool.scheduler.give_back(pool.now, unsent);
     pool.call(0);
     assert_eq!(pool.refused(90), (DenialReason::QueueTimeout, 300));
 }

@@ -107,6 +107,8 @@ impl Trial {
             affinity: Affinity::of([self.random.u8(..)]),
             caller,
             priority,
+            unmarked: caller != "a",
+            operations: 1,
             deadline,
             place,
             replay: place.is_some(),
@@ -130,7 +132,7 @@ impl Trial {
         let (user, place) = (&mut self.users[grant.credential().index()], grant.place());
         let fate = self.random.u8(..20);
         if fate == 0 {
-            return self.scheduler.give_back(grant);
+            return self.scheduler.give_back(self.now, grant);
         }
         user.ended.push((granted, self.now));
         let throttle = (fate == 1).then_some(Throttle {

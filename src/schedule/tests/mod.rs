@@ -1,5 +1,8 @@
 //! The scheduler through its public interface, in virtual time.
 
+mod budgets;
+mod crowding;
+mod database;
 mod decisions;
 mod invariants;
 mod outcome;

@@ -1,5 +1,7 @@
 //! What a run in virtual time measured.
 
+use std::ops::Range;
+
 use super::scenario::Scenario;
 
 #[derive(Clone, Copy, Debug)]
@@ -21,6 +23,10 @@ pub struct Outcome {
     pub refused: usize,
     /// The most calls that ran at once, by user.
     pub peaks: Vec<u32>,
+    /// When each probe was sent.
+    pub probes: Vec<f64>,
+    /// When each operation held a slot of the database.
+    pub database_work: Vec<Range<f64>>,
 }
 
 impl Outcome {
@@ -31,6 +37,8 @@ impl Outcome {
             throttles: 0,
             refused: 0,
             peaks: vec![0; scenario.users],
+            probes: Vec::new(),
+            database_work: Vec::new(),
         }
     }
 
@@ -59,6 +67,12 @@ impl Outcome {
         work * rules.charge / (self.budgets_since(from) * rules.execution)
     }
 
+    /// The mean number of the database's slots in use during a span of seconds.
+    pub fn busy_slots(&self, span: Range<f64>) -> f64 {
+        let within = |it: &Range<f64>| (it.end.min(span.end) - it.start.max(span.start)).max(0.0);
+        self.database_work.iter().map(within).sum::<f64>() / (span.end - span.start)
+    }
+
     pub fn count(&self, load: usize, from: f64) -> usize {
         self.since(from).filter(|call| call.load == load).count()
     }
@@ -73,7 +87,7 @@ impl Outcome {
     }
 
     /// A quantile of one load's latency, over the calls made between two windows' starts.
-    pub fn latency(&self, load: usize, windows: std::ops::Range<f64>, quantile: f64) -> f64 {
+    pub fn latency(&self, load: usize, windows: Range<f64>, quantile: f64) -> f64 {
         let chosen = |call: &&Served| {
             call.load == load && windows.contains(&(call.born / self.scenario.rules.window))
         };
@@ -86,4 +100,14 @@ impl Outcome {
         latencies.sort_by(f64::total_cmp);
         latencies[((latencies.len() - 1) as f64 * quantile) as usize]
     }
+}
+
+#[track_caller]
+pub fn at_least(figure: f64, floor: f64) {
+    assert!(figure >= floor, "{figure} is below {floor}");
+}
+
+#[track_caller]
+pub fn at_most(figure: f64, ceiling: f64) {
+    assert!(figure <= ceiling, "{figure} is above {ceiling}");
 }

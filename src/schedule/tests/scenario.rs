@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::database::DatabaseRules;
 use super::service::{Headers, Rules};
 use crate::schedule::{Discipline, Limits, Priority, Settings, Share};
 
@@ -9,6 +10,7 @@ use crate::schedule::{Discipline, Limits, Priority, Settings, Share};
 pub struct Scenario {
     pub users: usize,
     pub rules: Rules,
+    pub database: DatabaseRules,
     pub settings: Settings,
     /// One scheduler for each, all in front of the same users.
     pub gateways: Vec<Share>,
@@ -19,6 +21,16 @@ pub struct Scenario {
     pub jitter: f64,
     /// More of it at the start, which fades within a second.
     pub cold_start: f64,
+    pub stall: Option<Stall>,
+}
+
+/// The gateway's machine stands still. Times are in seconds.
+#[derive(Clone, Copy, Debug)]
+pub struct Stall {
+    pub at: f64,
+    pub length: f64,
+    /// The service runs on the same machine, and charges its calls for the stall.
+    pub service_too: bool,
 }
 
 impl Scenario {
@@ -44,13 +56,19 @@ impl Scenario {
                 charge_up_front: false,
                 headers: Headers::True,
                 servers: 1,
+                header_lag: 0.0,
             },
-            settings: settings(52, Some(requests), window),
+            database: DatabaseRules::default(),
+            settings: Settings {
+                bulk_window: true,
+                ..settings(52, Some(requests), window)
+            },
             gateways: vec![Share::WHOLE],
             loads: Vec::new(),
             windows: 3.0,
             jitter: 0.002,
             cold_start: 0.0,
+            stall: None,
         }
     }
 
@@ -75,12 +93,14 @@ pub fn settings(concurrency: u32, requests: Option<u64>, window: f64) -> Setting
         limits: Limits {
             concurrency,
             requests,
+            usual_requests: None,
             window: Duration::from_secs_f64(window),
             execution: None,
         },
         max_in_flight: None,
         max_queue: 10_000,
         discipline: Discipline::EvenShares,
+        bulk_window: false,
     }
 }
 
@@ -90,10 +110,15 @@ pub struct Load {
     pub shape: Shape,
     pub route: Route,
     pub priority: Priority,
-    /// How long a call takes the service...
+    pub unmarked: bool,
+    /// The operations of a call, which queue for the database one after another.
+    pub parts: u32,
+    /// How long an operation takes the database...
     pub work: f64,
     /// ...and, one time in ten, how many times longer.
     pub outlier: f64,
+    /// The part by which calls differ from `work`, either way.
+    pub spread: f64,
     /// In windows. At `until`, the calls that still wait are dropped.
     pub from: f64,
     pub until: f64,
@@ -124,8 +149,11 @@ impl Load {
             shape,
             route: Route::Gateway(0),
             priority: Priority::Interactive,
+            unmarked: false,
+            parts: 1,
             work,
             outlier: 1.0,
+            spread: 0.0,
             from: 0.0,
             until: f64::INFINITY,
         }
@@ -134,6 +162,13 @@ impl Load {
     pub fn bulk(self) -> Self {
         Self {
             priority: Priority::Bulk,
+            ..self
+        }
+    }
+
+    pub fn unmarked(self) -> Self {
+        Self {
+            unmarked: true,
             ..self
         }
     }

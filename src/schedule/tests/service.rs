@@ -18,12 +18,16 @@ pub struct Rules {
     pub headers: Headers,
     /// Each web server has its own counters.
     pub servers: usize,
+    /// The headers describe the counters as they were this many seconds ago.
+    pub header_lag: f64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Headers {
     True,
     Constant,
+    /// The count of requests falls by one for every 400.
+    Sluggish,
     Absent,
 }
 
@@ -35,6 +39,8 @@ pub struct Counters {
     charges: VecDeque<(f64, f64)>,
     charged: f64,
     lock: Option<(f64, Cause)>,
+    /// The requests and the time that were used, from each moment on.
+    history: VecDeque<(f64, u64, f64)>,
 }
 
 impl Counters {
@@ -64,19 +70,28 @@ impl Counters {
         if !rules.charge_up_front {
             self.charge(now, work * rules.charge);
         }
+        let (used, charged) = self.reported(now, rules.header_lag);
+        let time = (rules.execution - charged).max(0.0);
         let (requests, time) = match rules.headers {
-            Headers::True => (
-                rules.requests - self.arrivals.len() as u64,
-                (rules.execution - self.charged).max(0.0),
-            ),
+            Headers::True => (rules.requests - used, time),
+            Headers::Sluggish => (rules.requests - 1 - used / 400, time),
             Headers::Constant => (42, 1.0),
             Headers::Absent => return Feedback::default(),
         };
         Feedback {
             remaining_requests: Some(requests),
             remaining_execution: Some(Duration::from_millis((time * 100.0) as u64 * 10)),
-            throttle: None,
+            ..Feedback::default()
         }
+    }
+
+    fn reported(&mut self, now: f64, lag: f64) -> (u64, f64) {
+        let history = &mut self.history;
+        history.push_back((now, self.arrivals.len() as u64, self.charged));
+        while history.get(1).is_some_and(|&(at, ..)| at <= now - lag) {
+            history.pop_front();
+        }
+        (history[0].1, history[0].2)
     }
 
     fn charge(&mut self, now: f64, amount: f64) {

@@ -1,6 +1,6 @@
 //! Throughput, throttling and latency under whole workloads.
 
-use super::outcome::Outcome;
+use super::outcome::{Outcome, at_least, at_most};
 use super::scenario::Shape::{Poisson, Waves, Workers};
 use super::scenario::{Load, Route, Scenario};
 use super::service::Headers;
@@ -28,16 +28,6 @@ fn heavy(scenario: Scenario) -> Scenario {
     scenario
         .with(|it| it.rules.charge = 0.5)
         .load(Load::new(Workers(workers), 0.4))
-}
-
-#[track_caller]
-fn at_least(figure: f64, floor: f64) {
-    assert!(figure >= floor, "{figure} is below {floor}");
-}
-
-#[track_caller]
-fn at_most(figure: f64, ceiling: f64) {
-    assert!(figure <= ceiling, "{figure} is above {ceiling}");
 }
 
 #[track_caller]
@@ -139,7 +129,8 @@ fn headers_that_are_absent_or_constant_cost_nothing() {
 fn a_tiny_budget_is_spent_whole() {
     for load in [quick_calls(), quick_calls().bulk()] {
         for run in runs(Scenario::new(5, 2.0).load(load)) {
-            assert_eq!((run.request_use(0.0), run.throttles), (1.0, 0));
+            let spent = run.count(0, 0.0) + run.probes.iter().filter(|&&at| at < 6.0).count();
+            assert_eq!((spent, run.throttles), (3 * 5 * 5, 0));
         }
     }
 }
@@ -209,7 +200,8 @@ fn interactive_stay_fast_when_bulk_load_takes_the_execution_time() {
 fn interactive_stay_fast_when_bulk_load_takes_the_slots() {
     let scenario = Scenario::scaled().with(|it| it.rules.charge = 0.01);
     for run in mixed(scenario, 0.25, Load::new(Workers(400), 1.2)) {
-        at_least(run.count(1, 1.0) as f64, 0.85 * 260.0 * 12.0 / 1.2);
+        // The bulk window opens during the load's first seconds.
+        at_least(run.count(1, 2.0) as f64, 0.85 * 260.0 * 6.0 / 1.2);
     }
 }
 

@@ -3,11 +3,13 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
+use super::database::{Database, Probe};
 use super::outcome::{Outcome, Served};
 use super::scenario::{Route, Scenario, Shape};
 use super::service::Counters;
 use crate::schedule::{
-    Admission, Affinity, Denial, Feedback, Grant, Place, Request, Scheduler, TokenState,
+    Admission, Affinity, Denial, Feedback, Grant, Place, ProbeResult, Request, Scheduler, Share,
+    TokenState,
 };
 
 const MAX_WAIT: f64 = 90.0;
@@ -18,9 +20,12 @@ const MAX_EVENTS: u64 = 20_000_000;
 
 #[derive(Clone, Copy)]
 struct Call {
-    load: usize,
+    /// `None` for a probe.
+    load: Option<usize>,
     affinity: Affinity,
     born: f64,
+    parts: u32,
+    /// Of each part.
     work: f64,
 }
 
@@ -29,15 +34,19 @@ struct Trip {
     call: Call,
     user: usize,
     server: usize,
-    grant: Option<Grant>,
+    /// With the gateway that gave it.
+    grant: Option<(usize, Grant)>,
     admitted: f64,
+    parts_left: u32,
 }
 
 enum Event {
     Generate(usize),
     Retry(usize),
     Arrive(Trip),
-    Finish(Trip),
+    /// The call is ready for its next part, or to be answered.
+    Proceed(Trip),
+    PartDone(Trip),
     Answer(Trip, Feedback),
     Wake(usize),
 }
@@ -57,17 +66,22 @@ struct World<'a> {
     created: u64,
     gateways: Vec<Gateway>,
     counters: Vec<Vec<Counters>>,
+    database: Database<Trip>,
     outcome: Outcome,
 }
 
 impl Scenario {
     pub fn run(&self, seed: u64) -> Outcome {
         let origin = Instant::now();
-        let gateway = |&share| {
+        let gateway = |(index, &share): (usize, &Share)| {
             let mut scheduler = Scheduler::new(origin, self.settings);
             for user in 0..self.users {
                 let id = scheduler.add(&format!("user {user}"), TokenState::Ready);
                 scheduler.set_share(id, share);
+                // A later gateway with all the limits to itself takes the place of the first.
+                if index > 0 && share == Share::WHOLE {
+                    scheduler.scout(id);
+                }
             }
             Gateway {
                 scheduler,
@@ -86,8 +100,9 @@ impl Scenario {
             random: fastrand::Rng::with_seed(seed),
             events: BTreeMap::new(),
             created: 0,
-            gateways: self.gateways.iter().map(gateway).collect(),
+            gateways: self.gateways.iter().enumerate().map(gateway).collect(),
             counters: (0..self.users).map(servers).collect(),
+            database: Database::new(&self.database),
             outcome: Outcome::new(self),
         };
         for (index, load) in self.loads.iter().enumerate() {
@@ -105,7 +120,14 @@ impl World<'_> {
     fn after(&mut self, delay: f64, event: Event) -> (u64, u64) {
         self.created += 1;
         assert!(self.created < MAX_EVENTS, "livelock at {} s", self.now);
-        let key = (((self.now + delay) * 1e9).round() as u64, self.created);
+        let mut due = self.now + delay;
+        if let Some(stall) = self.scenario.stall
+            && (stall.service_too || matches!(event, Event::Answer(..) | Event::Wake(_)))
+            && (stall.at..stall.at + stall.length).contains(&due)
+        {
+            due = stall.at + stall.length;
+        }
+        let key = ((due * 1e9).round() as u64, self.created);
         self.events.insert(key, event);
         key
     }
@@ -127,12 +149,13 @@ impl World<'_> {
             Event::Retry(load) => self.go_on(load),
             Event::Arrive(mut trip) => {
                 let counters = &mut self.counters[trip.user][trip.server];
-                match counters.admit(self.now, rules, trip.call.work) {
+                match counters.admit(self.now, rules, trip.call.work * f64::from(trip.call.parts)) {
                     Ok(()) => {
                         self.outcome.peaks[trip.user] =
                             self.outcome.peaks[trip.user].max(counters.running);
                         trip.admitted = self.now;
-                        self.after(trip.call.work, Event::Finish(trip));
+                        let overhead = self.jittered(self.scenario.database.overhead);
+                        self.after(overhead, Event::Proceed(trip));
                     }
                     Err(throttle) => self.travel(Event::Answer(
                         trip,
@@ -143,14 +166,46 @@ impl World<'_> {
                     )),
                 }
             }
-            Event::Finish(trip) => {
-                let feedback =
-                    self.counters[trip.user][trip.server].finish(self.now, rules, trip.call.work);
-                self.travel(Event::Answer(trip, feedback));
+            Event::Proceed(trip) => self.proceed(trip),
+            Event::PartDone(trip) => {
+                if let Some(next) = self.database.leave() {
+                    self.run_part(next);
+                }
+                self.proceed(trip);
             }
             Event::Answer(trip, feedback) => self.answer(trip, feedback),
             Event::Wake(gateway) => self.drive(gateway),
         }
+    }
+
+    fn jittered(&mut self, time: f64) -> f64 {
+        match self.scenario.database.jitter {
+            0.0 => time,
+            jitter => time * (1.0 + jitter * (2.0 * self.random.f64() - 1.0)),
+        }
+    }
+
+    fn proceed(&mut self, trip: Trip) {
+        if trip.parts_left > 0 {
+            if let Some(trip) = self.database.enter(trip) {
+                self.run_part(trip);
+            }
+            return;
+        }
+        let counters = &mut self.counters[trip.user][trip.server];
+        let feedback = Feedback {
+            parallelism_hint: Some(self.scenario.database.hint),
+            ..counters.finish(self.now, &self.scenario.rules, self.now - trip.admitted)
+        };
+        self.travel(Event::Answer(trip, feedback));
+    }
+
+    fn run_part(&mut self, mut trip: Trip) {
+        let slow = self.scenario.database.slow.contains(&self.now);
+        let time = self.jittered(trip.call.work) * if slow { 3.0 } else { 1.0 };
+        self.outcome.database_work.push(self.now..self.now + time);
+        trip.parts_left -= 1;
+        self.after(time, Event::PartDone(trip));
     }
 
     fn is_running(&self, load: usize) -> bool {
@@ -182,11 +237,16 @@ impl World<'_> {
             } else {
                 1.0
             };
+        let work = match load.spread {
+            0.0 => work,
+            spread => work * (1.0 + spread * (2.0 * self.random.f64() - 1.0)),
+        };
         let affinity = Affinity::of(self.random.u64(..).to_le_bytes());
         let call = Call {
-            load: index,
+            load: Some(index),
             affinity,
             born: self.now,
+            parts: load.parts,
             work,
         };
         match load.route {
@@ -196,10 +256,14 @@ impl World<'_> {
     }
 
     fn submit(&mut self, gateway: usize, call: Call, place: Option<Place>) {
+        let index = call.load.expect("probes are not submitted");
+        let load = self.scenario.loads[index];
         let request = Request {
             affinity: call.affinity,
-            caller: &call.load.to_string(),
-            priority: self.scenario.loads[call.load].priority,
+            caller: &index.to_string(),
+            priority: load.priority,
+            unmarked: load.unmarked,
+            operations: call.parts as usize,
             deadline: Some(self.instant(call.born + MAX_WAIT)),
             place,
             replay: place.is_some(),
@@ -209,14 +273,34 @@ impl World<'_> {
             .scheduler
             .submit(now, request, || call)
         {
-            Admission::Granted(grant) => self.send(call, grant.credential().index(), Some(grant)),
+            Admission::Granted(grant) => self.forward(gateway, call, grant),
             Admission::Queued(_) => {}
             Admission::Refused(refusal) => self.refuse(call, refusal),
         }
         self.drive(gateway);
     }
 
-    fn send(&mut self, call: Call, user: usize, grant: Option<Grant>) {
+    fn probe(&mut self, gateway: usize, grant: Grant) {
+        self.outcome.probes.push(self.now);
+        let (parts, work) = match self.scenario.database.probe {
+            Probe::Queued(work) => (1, work),
+            Probe::Cached | Probe::Refused => (0, 0.0),
+        };
+        let call = Call {
+            load: None,
+            affinity: Affinity::of([]),
+            born: self.now,
+            parts,
+            work,
+        };
+        self.forward(gateway, call, grant);
+    }
+
+    fn forward(&mut self, gateway: usize, call: Call, grant: Grant) {
+        self.send(call, grant.credential().index(), Some((gateway, grant)));
+    }
+
+    fn send(&mut self, call: Call, user: usize, grant: Option<(usize, Grant)>) {
         let server = self.random.usize(..self.scenario.rules.servers);
         self.travel(Event::Arrive(Trip {
             call,
@@ -224,39 +308,51 @@ impl World<'_> {
             server,
             grant,
             admitted: f64::NAN,
+            parts_left: call.parts,
         }));
     }
 
     fn answer(&mut self, trip: Trip, feedback: Feedback) {
         let Trip { call, admitted, .. } = trip;
-        let load = self.scenario.loads[call.load];
-        if feedback.throttle.is_none() {
+        let throttled = feedback.throttle.is_some();
+        if let Some(load) = call.load.filter(|_| !throttled) {
             self.outcome.served.push(Served {
-                load: call.load,
+                load,
                 born: call.born,
                 admitted,
                 answered: self.now,
-                work: call.work,
+                work: call.work * f64::from(call.parts),
             });
         }
-        let (Route::Gateway(gateway), Some(mut grant)) = (load.route, trip.grant) else {
+        let Some((gateway, mut grant)) = trip.grant else {
             return;
         };
         let (now, place) = (self.instant(self.now), grant.place());
         let scheduler = &mut self.gateways[gateway].scheduler;
         scheduler.answered(now, &mut grant, feedback);
         scheduler.release(now, grant);
-        if feedback.throttle.is_some() {
-            self.outcome.throttles += 1;
+        self.outcome.throttles += usize::from(throttled);
+        let Some(load) = call.load else {
+            let result = match self.scenario.database.probe {
+                _ if throttled => ProbeResult::Failed,
+                Probe::Refused => ProbeResult::Refused,
+                _ => ProbeResult::Answered(Duration::from_secs_f64(self.now - call.born)),
+            };
+            scheduler.probed(now, result);
+            return self.drive(gateway);
+        };
+        if throttled {
             return self.submit(gateway, call, Some(place));
         }
         self.drive(gateway);
-        self.go_on(call.load);
+        self.go_on(load);
     }
 
     fn refuse(&mut self, call: Call, refusal: Denial) {
         self.outcome.refused += 1;
-        self.after(refusal.retry_after.as_secs_f64(), Event::Retry(call.load));
+        if let Some(load) = call.load {
+            self.after(refusal.retry_after.as_secs_f64(), Event::Retry(load));
+        }
     }
 
     fn go_on(&mut self, load: usize) {
@@ -268,13 +364,16 @@ impl World<'_> {
     fn drive(&mut self, gateway: usize) {
         let now = self.instant(self.now);
         while let Some((call, verdict)) = self.gateways[gateway].scheduler.poll(now) {
-            let load = &self.scenario.loads[call.load];
-            let hung_up = self.now >= load.until * self.scenario.rules.window;
+            let until = call.load.map(|load| self.scenario.loads[load].until);
+            let hung_up = until.is_some_and(|until| self.now >= until * self.scenario.rules.window);
             match verdict {
-                Ok(grant) if hung_up => self.gateways[gateway].scheduler.give_back(grant),
-                Ok(grant) => self.send(call, grant.credential().index(), Some(grant)),
+                Ok(grant) if hung_up => self.gateways[gateway].scheduler.give_back(now, grant),
+                Ok(grant) => self.forward(gateway, call, grant),
                 Err(refusal) => self.refuse(call, refusal),
             }
+        }
+        if let Some(grant) = self.gateways[gateway].scheduler.poll_probe(now) {
+            self.probe(gateway, grant);
         }
         if let Some(timer) = self.gateways[gateway].timer.take() {
             self.events.remove(&timer);

@@ -140,6 +140,7 @@ async fn fifty_kills_lose_no_job_and_repeat_no_write() {
 async fn a_kill_makes_unknown_just_the_writes_in_flight_and_repeats_the_rest() {
     let simulator = Simulator::start(Settings {
         latency: ms(3000),
+        cached_probe: true,
         ..logged()
     })
     .await

@@ -178,7 +178,8 @@ async fn a_rolled_back_chunk_is_divided_until_its_bad_records_stand_alone() {
         table_numbers(&rig.simulator, "accounts"),
         all_but(450, &[7, 8, 449])
     );
-    let requests = rig.simulator.requests();
+    let mut requests = rig.simulator.requests();
+    requests.retain(|it| !it.target.ends_with(dvgate::dataverse::DELAY_PROBE));
     assert!(
         requests.len() < 50
             && requests

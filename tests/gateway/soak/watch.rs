@@ -3,6 +3,7 @@
 use std::fs;
 use std::time::Duration;
 
+use dvgate::dataverse::DELAY_PROBE;
 use dvgate::simulator::{Received, Simulator};
 
 use super::ledger::Name;
@@ -26,7 +27,9 @@ impl Watch {
         let name = |call: &Received| Name::of(&serde_json::from_slice(&call.body).unwrap());
         self.serial_writes.extend(calls.iter().map(name));
         let requests = since(&mut self.last_request, simulator.requests());
-        let probes = requests.iter().filter(|it| it.target.ends_with("WhoAmI"));
+        let probes = requests
+            .iter()
+            .filter(|it| it.target.ends_with("WhoAmI") || it.target.ends_with(DELAY_PROBE));
         self.probes += probes.count() as u64;
         self.memory.push(gateway.memory("RssAnon"));
     }
