@@ -20,7 +20,7 @@ pub(super) const UNLIMITED: u64 = u32::MAX as u64;
 /// Calls can start this long after their claim was published, and be counted later still.
 const LATE_CALLS: Millis = 1000;
 /// The slots of a claim that is gone stay taken for this long, since its calls may still be running.
-const LAST_CALLS: Millis = 9000;
+pub(super) const LAST_CALLS: Millis = 9000;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct ShareClaim {

@@ -7,6 +7,7 @@ mod account;
 mod ceiling;
 mod claim;
 mod divide;
+mod handover;
 mod ledger;
 mod meter;
 mod shares;

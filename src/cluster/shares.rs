@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
 
 use super::claim::Presence;
+use super::handover::Handover;
 use super::ledger::Ledger;
 use super::status::ReplicaStatus;
 use crate::background::Background;
@@ -19,7 +20,7 @@ const SAMPLE: Duration = Duration::from_millis(25);
 const RENEWAL: Duration = Duration::from_millis(450);
 const LONGEST_REST: Duration = Duration::from_millis(200);
 
-/// Does nothing unless the store is shared.
+/// On a store that is not shared, it only hands over from one process to the next.
 #[derive(Clone)]
 pub struct Shares {
     pools: Arc<Pools>,
@@ -42,6 +43,10 @@ impl Shares {
             shares.renew_if_reachable().await;
             let this = shares.clone();
             background.spawn("shares", move || this.clone().keep_up());
+        } else {
+            let handover = shares.handover();
+            handover.take_over().await;
+            background.spawn("handover", move || handover.clone().keep_up());
         }
         shares
     }
@@ -61,6 +66,15 @@ impl Shares {
         self.ledger.lock().presence = Presence::Gone;
         if self.store.is_shared() {
             self.renew_if_reachable().await;
+        } else {
+            self.handover().leave().await;
+        }
+    }
+
+    fn handover(&self) -> Handover {
+        Handover {
+            pools: self.pools.clone(),
+            store: self.store.clone(),
         }
     }
 

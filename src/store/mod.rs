@@ -14,6 +14,7 @@ mod peers;
 mod quota;
 mod replica;
 mod room;
+mod running;
 mod shares;
 mod signal;
 mod slot;

@@ -251,7 +251,10 @@ async fn a_restart_on_a_nearly_spent_budget_draws_no_429() {
         Plan::users(1).pool("requests = 100\nmax_wait = '2s'"),
     );
     let mut first = Process::serve(folder.path(), &plan.toml(&simulator)).await;
-    assert_eq!(first.burst(80, "WhoAmI").await, [200; 80]);
+    // With every slot in use a moment before the kill, the next process would first wait for those.
+    for _ in 0..2 {
+        assert_eq!(first.burst(40, "WhoAmI").await, [200; 40]);
+    }
     first.signal("KILL").await;
     first.exit().await;
 
