@@ -73,22 +73,23 @@ async fn one_callers_tickets_leave_room_for_others_and_all_finish_and_expire() {
     .await;
 
     let large = json!({ "name": "x".repeat(200_000) });
-    let fill = async |gateway: &Process| {
+    let fill = async |gateway: &Process, most: usize| {
         let mut tickets = Vec::new();
-        loop {
+        while tickets.len() < most {
             let call = gateway
                 .post("things", &large)
                 .header("Dvgate-Async", "true");
             let answer = call.send().await.unwrap();
             if answer.status() != 202 {
                 assert_eq!(code_of(&answer), (429, "caller_limit"));
-                return tickets;
+                break;
             }
             tickets.push(Ticket::read(answer).await.unwrap());
         }
+        tickets
     };
-    let mut tickets = fill(&gateway).await;
-    assert!(tickets.len() > 70, "{}", tickets.len());
+    let mut tickets = fill(&gateway, 160).await;
+    assert!((70..160).contains(&tickets.len()), "{}", tickets.len());
     assert_eq!(small_ticket(&gateway).await.status(), 202);
     assert_eq!(
         tickets.pop().unwrap().cancel(&gateway).await["state"],
@@ -105,7 +106,7 @@ async fn one_callers_tickets_leave_room_for_others_and_all_finish_and_expire() {
         simulator.rows("things").len() == tickets.len()
     })
     .await;
-    until("room again", async || fill(&gateway).await.len() > 20).await;
+    until("room again", async || fill(&gateway, 20).await.len() == 20).await;
     assert!(gateway.events("cannot write to the store").is_empty());
 }
 
@@ -122,8 +123,15 @@ async fn one_callers_waiting_bodies_leave_room_for_others_tickets() {
         "x".repeat(3_000_000)
     );
     let mut waiting = Vec::new();
-    for _ in 0..15 {
+    while gateway.events("no room for a body").is_empty() {
+        assert!(waiting.len() < 15, "more than the disk holds");
         waiting.push(gateway.open("POST /api/data/v9.2/accounts", &rest).await);
+        until("the call to wait, or be refused", async || {
+            let held = gateway.metric(&["dvgate_in_flight"]).await
+                + gateway.metric(&["dvgate_queue_depth"]).await;
+            held == waiting.len() as f64 || !gateway.events("no room for a body").is_empty()
+        })
+        .await;
     }
     let refusal = gateway
         .call(Method::POST, "accounts")
@@ -162,8 +170,10 @@ async fn answers_that_do_not_fit_end_their_items_and_leave_room() {
         503
     );
 
-    let writes = submit(as_other(&gateway, Method::POST, "things")).await;
-    let answer = writes.result(&gateway).await;
+    let write = submit(as_other(&gateway, Method::POST, "things")).await;
+    let poll = async || gateway.http.get(&write.location).send().await.unwrap();
+    until("the other's write", async || poll().await.status() != 202).await;
+    let answer = poll().await;
     assert_eq!(
         (
             answer.status().as_u16(),
@@ -171,6 +181,7 @@ async fn answers_that_do_not_fit_end_their_items_and_leave_room() {
         ),
         (200, "succeeded")
     );
+    assert_eq!(answer.bytes().await.unwrap().len(), 500_000);
     assert!(gateway.events("cannot write to the store").is_empty());
 }
 

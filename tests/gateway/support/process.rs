@@ -109,6 +109,16 @@ impl Process {
     }
 }
 
+impl Drop for Process {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            let log = self.log();
+            let newest: Vec<_> = log.lines().rev().take(20).collect();
+            eprintln!("the gateway's log, newest first:\n{}", newest.join("\n"));
+        }
+    }
+}
+
 impl Deref for Process {
     type Target = Client;
 
