@@ -1,15 +1,18 @@
 //! `dvgate check`: finds set-up mistakes, and says how to mend each.
 
+mod measure;
 mod probe;
 
+use std::fmt::Debug;
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use futures_util::{StreamExt, stream};
 
+use self::measure::Measurements;
 use self::probe::{Finding, User};
-use crate::config::{Config, CredentialConfig, PoolConfig};
+use crate::config::{Config, CredentialConfig, PoolConfig, PoolKind};
 
 const PROBES_AT_ONCE: usize = 8;
 
@@ -22,18 +25,28 @@ pub struct Args {
     /// Validate the file only, and call nothing
     #[arg(long)]
     offline: bool,
+    /// Also find out how each environment behaves: reads only, under a tenth of one budget
+    #[arg(long, conflicts_with = "offline")]
+    measure: bool,
+    /// Print just the measurements, as JSON without a name, address or row
+    #[arg(long, requires = "measure")]
+    json: bool,
 }
 
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let config = Config::load(&args.config)?;
     let mut report = Report {
-        out: io::stdout(),
+        out: match args.json {
+            true => Box::new(io::sink()),
+            false => Box::new(io::stdout()),
+        },
         problems: 0,
     };
     writeln!(report.out, "{} is valid.", args.config.display())?;
 
     // Kept across pools, which count their users' budgets apart.
     let mut earlier = Vec::new();
+    let mut measured = Vec::new();
     for pool in &config.pools {
         writeln!(
             report.out,
@@ -74,11 +87,34 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         if let Some(problem) = execution_above_advertised(pool, &earlier[first..]) {
             report.problem("limits", &problem)?;
         }
+        if args.measure && pool.kind == PoolKind::Dataverse {
+            writeln!(
+                report.out,
+                "\nMeasuring pool {}, for up to a minute:",
+                pool.name
+            )?;
+            let users: Vec<_> = earlier[first..].iter().map(|it| &it.user).collect();
+            let measurements = measure::run(pool, &users).await;
+            write!(report.out, "{measurements}")?;
+            measured.push(measurements);
+        }
+    }
+    if args.json {
+        print_json(&measured, report.problems)?;
     }
 
     let callers: Vec<_> = config.callers.iter().map(|caller| &*caller.name).collect();
     writeln!(report.out, "\nCallers: {}", callers.join(", "))?;
     Ok(report.finish()?)
+}
+
+fn print_json(pools: &[Measurements], problems: usize) -> io::Result<()> {
+    if problems > 0 {
+        eprintln!("The set-up has problems. Run `dvgate check` to see them.");
+    }
+    let version = env!("CARGO_PKG_VERSION");
+    let document = serde_json::json!({ "version": version, "problems": problems, "pools": pools });
+    writeln!(io::stdout(), "{document:#}")
 }
 
 fn label(credential: &CredentialConfig) -> String {
@@ -108,15 +144,30 @@ impl Member<'_> {
                 "give each credential its own application and application user",
             ));
         }
-        let roles = self.user.roles.as_ref()?;
-        let (model, model_roles) = earlier
-            .iter()
-            .filter(|other| other.pool.name == self.pool.name)
-            .find_map(|other| Some((&other.credential.name, other.user.roles.as_ref()?)))?;
-        (roles != model_roles).then(|| {
+        let roles = || self.differs(earlier, "roles", |it| it.roles.as_ref());
+        let unit = || self.differs(earlier, "business unit", |it| it.business_unit.as_ref());
+        let profiles = || {
+            self.differs(earlier, "column security profiles", |it| {
+                it.profiles.as_ref()
+            })
+        };
+        roles().or_else(unit).or_else(profiles)
+    }
+
+    /// Compares one of its rights with those of the pool's first user for whom they are known.
+    fn differs<T: PartialEq + Debug>(
+        &self,
+        earlier: &[Self],
+        what: &str,
+        of: impl Fn(&User) -> Option<&T>,
+    ) -> Option<Finding> {
+        let own = of(&self.user)?;
+        let mut peers = earlier.iter().filter(|it| it.pool.name == self.pool.name);
+        let (peer, theirs) = peers.find_map(|it| Some((&it.credential.name, of(&it.user)?)))?;
+        (own != theirs).then(|| {
             Finding::new(
-                format!("its roles {roles:?} differ from those of {model}, {model_roles:?}"),
-                "give all users of a pool the same roles, or a call's result depends on who carries it",
+                format!("has the {what} {own:?}, but {peer} has {theirs:?}"),
+                format!("give all users of a pool the same {what}, or a call's result depends on who carries it"),
             )
         })
     }
@@ -137,7 +188,7 @@ fn execution_above_advertised(pool: &PoolConfig, members: &[Member]) -> Option<F
 }
 
 struct Report {
-    out: io::Stdout,
+    out: Box<dyn Write>,
     problems: usize,
 }
 

@@ -1,5 +1,7 @@
 //! `dvgate init` and `dvgate check`, run as the real binary against the simulator.
 
+mod measure;
+
 use std::fs;
 use std::process::Stdio;
 use std::time::Duration;
@@ -225,8 +227,24 @@ async fn check_gives_the_cause_and_the_fix_for_a_user_that_is_set_up_wrongly() {
         (two().roles(&[]), "no security role", "assign"),
         (
             two().roles(&["Sales"]),
-            "differ from those of app1",
+            r#"roles {"Sales"}, but app1 has {"Integration"}"#,
             "same roles",
+        ),
+        (
+            Application {
+                business_unit: Some("North".into()),
+                ..two()
+            },
+            "has the business unit",
+            "same business unit",
+        ),
+        (
+            Application {
+                column_security_profiles: vec!["Salaries".into()],
+                ..two()
+            },
+            r#"profiles {"Salaries"}, but app1 has {}"#,
+            "same column security profiles",
         ),
         (
             two().same_user_as("one"),

@@ -1,10 +1,11 @@
-//! Tries one credential: a token, `WhoAmI`, and the user's roles.
+//! Tries one credential: a token, `WhoAmI`, and what decides which rows and columns the user sees.
 
 use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use http::HeaderValue;
 use serde::Deserialize;
 use uuid::Uuid;
 
@@ -13,6 +14,9 @@ use crate::dataverse::{Exclusion, Fault, Remaining};
 use crate::pool::{Rejection, Upstream, WhoAmI};
 use crate::token::{Token, TokenSource};
 use crate::wire::root_cause;
+
+/// How many requests [`run`] sends to the environment.
+pub const READS: u64 = 3;
 
 pub struct Finding {
     pub cause: String,
@@ -30,8 +34,12 @@ impl Finding {
 
 pub struct User {
     pub id: String,
-    /// Those assigned to it directly. `None` if it may not read them.
+    pub authorization: HeaderValue,
+    pub business_unit: Option<String>,
+    /// Its security roles and column security profiles, without those that come through a team.
+    /// `None` if it may not read them.
     pub roles: Option<BTreeSet<String>>,
+    pub profiles: Option<BTreeSet<String>>,
     pub remaining: Remaining,
 }
 
@@ -39,8 +47,13 @@ impl fmt::Display for User {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "user {}", self.id.escape_debug())?;
         match &self.roles {
-            Some(roles) => write!(f, ", roles {roles:?}"),
-            None => write!(f, ", roles not readable"),
+            Some(roles) => write!(f, ", roles {roles:?}")?,
+            None => write!(f, ", roles not readable")?,
+        }
+        match &self.profiles {
+            Some(profiles) if profiles.is_empty() => Ok(()),
+            Some(profiles) => write!(f, ", column security profiles {profiles:?}"),
+            None => write!(f, ", column security profiles not readable"),
         }
     }
 }
@@ -65,7 +78,16 @@ pub async fn run(
     })?;
     match WhoAmI::of(&answer) {
         WhoAmI::Accepted(Some(user_id)) => Ok(Some(User {
-            roles: roles(&upstream, &token, &user_id).await,
+            roles: related(&upstream, &token, &user_id, "systemuserroles_association").await,
+            profiles: related(
+                &upstream,
+                &token,
+                &user_id,
+                "systemuserprofiles_association",
+            )
+            .await,
+            business_unit: business_unit(answer.body()),
+            authorization: token.authorization.clone(),
             id: user_id,
             remaining: Remaining::read(answer.headers()),
         })),
@@ -73,21 +95,32 @@ pub async fn run(
     }
 }
 
-async fn roles(upstream: &Upstream, token: &Token, user_id: &str) -> Option<BTreeSet<String>> {
+fn business_unit(who_am_i: &[u8]) -> Option<String> {
+    let body: serde_json::Value = serde_json::from_slice(who_am_i).ok()?;
+    body["BusinessUnitId"].as_str().map(str::to_lowercase)
+}
+
+/// The names of the rows that the user has through a relationship.
+async fn related(
+    upstream: &Upstream,
+    token: &Token,
+    user_id: &str,
+    relationship: &str,
+) -> Option<BTreeSet<String>> {
     #[derive(Deserialize)]
-    struct Roles {
-        value: Vec<Role>,
+    struct Rows {
+        value: Vec<Row>,
     }
     #[derive(Deserialize)]
-    struct Role {
+    struct Row {
         name: String,
     }
 
     let user_id = Uuid::try_parse(user_id).ok()?;
-    let query = format!("systemusers({user_id})/systemuserroles_association?$select=name");
+    let query = format!("systemusers({user_id})/{relationship}?$select=name");
     let answer = upstream.read(&query, &token.authorization).await.ok()?;
-    let roles: Roles = serde_json::from_slice(answer.body()).ok()?;
-    Some(roles.value.into_iter().map(|role| role.name).collect())
+    let rows: Rows = serde_json::from_slice(answer.body()).ok()?;
+    Some(rows.value.into_iter().map(|row| row.name).collect())
 }
 
 fn explain(found: WhoAmI, answer: &http::Response<Bytes>) -> Finding {

@@ -21,6 +21,10 @@ pub struct Application {
     pub standing: Standing,
     #[serde(default = "default_roles")]
     pub roles: Vec<String>,
+    /// By name. Without one, the user is in the root.
+    pub business_unit: Option<String>,
+    #[serde(default)]
+    pub column_security_profiles: Vec<String>,
     /// The client id of another application, whose user and limits this one shares.
     pub same_user_as: Option<String>,
 }
@@ -62,6 +66,8 @@ impl Application {
             federation: None,
             standing: Standing::Good,
             roles: default_roles(),
+            business_unit: None,
+            column_security_profiles: Vec::new(),
             same_user_as: None,
         }
     }
@@ -105,6 +111,8 @@ pub struct User {
     pub name: String,
     pub id: Uuid,
     pub roles: Vec<String>,
+    pub business_unit: Uuid,
+    pub profiles: Vec<String>,
     standing: Standing,
 }
 
@@ -112,10 +120,13 @@ impl User {
     fn of(application: &Application) -> Arc<Self> {
         let name = application.same_user_as.as_ref();
         let name = name.unwrap_or(&application.client_id).to_lowercase();
+        let unit = application.business_unit.as_deref().unwrap_or("root");
         Arc::new(Self {
             id: stable_id("user", &name),
             name,
             roles: application.roles.clone(),
+            business_unit: stable_id("business unit", unit),
+            profiles: application.column_security_profiles.clone(),
             standing: application.standing,
         })
     }

@@ -11,14 +11,14 @@ impl Transaction<'_> {
     pub(super) fn who_am_i(&self) -> Reply {
         let body = json!({
             "@odata.context": self.session.context("Microsoft.Dynamics.CRM.WhoAmIResponse"),
-            "BusinessUnitId": stable_id("business unit", "root"),
+            "BusinessUnitId": self.session.user.business_unit,
             "UserId": self.session.user.id,
             "OrganizationId": stable_id("organization", "simulated"),
         });
         Reply::odata(200, &body)
     }
 
-    /// `systemusers(<own id>)`, or its roles.
+    /// `systemusers(<own id>)`, its roles or its column security profiles.
     pub(super) fn own_user(&self, rest: &[(&str, Option<&Key>)]) -> Result<Reply, Error> {
         let user = self.session.user;
         let role = |name: &String| json!({ "roleid": stable_id("role", name), "name": name });
@@ -34,6 +34,10 @@ impl Transaction<'_> {
                 Ok(Reply::odata(200, &body))
             }
             [("systemuserroles_association", None)] => Ok(self.collection("roles", roles)),
+            [("systemuserprofiles_association", None)] => {
+                let profiles = user.profiles.iter().map(|name| json!({ "name": name }));
+                Ok(self.collection("fieldsecurityprofiles", profiles))
+            }
             [(other, _), ..] => Err(Error::unknown_segment(other)),
         }
     }
