@@ -52,7 +52,11 @@ libfuzzer_sys::fuzz_target!(|body: &[u8]| {
         .iter()
         .rposition(|&byte| byte == b'\n')
         .map_or(0, |at| at + 1);
-    let parts = |body| BatchAnswer::read(&headers, body).expect("it is multipart").parts;
+    let parts = |body| {
+        BatchAnswer::read(&headers, body)
+            .expect("it is multipart")
+            .parts
+    };
     assert!(parts(body).starts_with(&parts(&body[..cut])));
 });
 

@@ -2,7 +2,7 @@
 
 use std::convert::Infallible;
 
-use dvgate::records::json::{InputError, SplitLimits, SplitError, split};
+use dvgate::records::json::{InputError, Member, SplitError, SplitLimits, members, split};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
@@ -28,9 +28,15 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
             let lines = json
                 .split(|&byte| byte == b'\n')
                 .filter(|line| !line.trim_ascii().is_empty());
-            lines
-                .map(|line| serde_json::from_slice(line).ok())
-                .collect()
+            let items: Result<_, _> = lines.clone().map(serde_json::from_slice).collect();
+            let first = lines.map(serde_json::from_slice::<&RawValue>).next();
+            match first {
+                Some(Err(error)) if error.is_eof() => serde_json::Deserializer::from_slice(json)
+                    .into_iter()
+                    .map(Result::ok)
+                    .collect(),
+                _ => items.ok(),
+            }
         }
     };
     match streamed("*") {
@@ -46,5 +52,13 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
             .iter()
             .map(|item| serde_json::from_slice::<Value>(item).expect("an item is JSON"));
         assert_eq!(parsed.collect::<Value>(), document["value"]);
+        let mut walked = Vec::new();
+        let is_alone = members(json, |name, member| {
+            if let ("value", Member::Item(item)) = (name, member) {
+                walked.push(item.as_bytes().to_vec());
+            }
+            Ok::<_, Infallible>(())
+        });
+        assert!(is_alone.is_ok_and(|it| it) && walked == items);
     }
 });

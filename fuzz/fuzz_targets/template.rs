@@ -1,6 +1,6 @@
 #![no_main]
 
-use dvgate::records::template::{UrlDialect, Template};
+use dvgate::records::template::{Template, UrlDialect};
 use percent_encoding::percent_decode_str;
 
 libfuzzer_sys::fuzz_target!(|value: &str| {

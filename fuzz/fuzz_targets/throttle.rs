@@ -24,10 +24,8 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
             body,
             SystemTime::UNIX_EPOCH,
         );
-        let throttle = match refusal {
-            Some(Refusal::PartlyExecuted(throttle)) if content_type == MULTIPART => throttle,
-            Some(Refusal::Throttled(throttle)) if content_type != MULTIPART => throttle,
-            other => panic!("a 429 in {content_type} was taken for {other:?}"),
+        let Some(Refusal::Throttled(throttle)) = refusal else {
+            panic!("a 429 in {content_type} was taken for {refusal:?}");
         };
         assert!(
             (Duration::from_secs(1)..=Duration::from_hours(7 * 24)).contains(&throttle.retry_after)
