@@ -17,6 +17,7 @@ use crate::cluster::Shares;
 use crate::config::{Config, ConfigError, StoreLocation};
 use crate::front::{Front, QuotaSync, listener};
 use crate::jobs::Jobs;
+use crate::pack::merge;
 use crate::pool::Pools;
 use crate::store::{OpenError, Store};
 
@@ -63,7 +64,12 @@ impl Gateway {
         let restarted = matches!(&config.store, StoreLocation::Sqlite(file) if file.exists());
         let background = Background::default();
         let store = open_store(&config, address, &background).await?;
-        let pools = Arc::new(Pools::start(&config.pools, store.clone(), &mut registry));
+        let pools = Arc::new(Pools::start(
+            &config.pools,
+            store.clone(),
+            merge::start,
+            &mut registry,
+        ));
         if restarted {
             pools.mind_predecessor();
         }

@@ -128,7 +128,12 @@ impl Diagnosis {
                     .into()
             }
             (_, Slots) => format!("{helps} calls at once, if the environment keeps its speed."),
-            (_, Requests) => format!("{paced} {helps} requests. So would batching."),
+            (_, Requests) if !config.merge => {
+                format!("{paced} {helps} requests. So would `merge = true`.")
+            }
+            (_, Requests) => format!(
+                "{paced} {helps} requests. So would more calls at once, if they are small enough to be merged."
+            ),
             (_, Execution) => format!("{paced} {helps} time. So would lighter queries."),
         };
         Self {

@@ -16,6 +16,8 @@ const KEPT: usize = 300;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
 pub struct Point {
     pub answers_per_second: f32,
+    /// Above 1 while calls are merged. Absent if no request was answered.
+    pub calls_per_request: Option<f32>,
     pub upstream_ms: Option<f32>,
     /// Interactive, then bulk, as is `waiting`.
     pub wait_ms: [Option<f32>; 2],
@@ -65,6 +67,7 @@ impl History {
 struct Sample {
     at: Instant,
     answers: Totals,
+    spared_requests: u64,
     waits: [Totals; 2],
     throttles: u64,
     environment_throttles: u64,
@@ -76,6 +79,7 @@ impl Sample {
         Self {
             at,
             answers: pool.answers,
+            spared_requests: pool.spared_requests,
             waits: pool.waits,
             throttles: credentials().map(|it| it.throttles).sum(),
             environment_throttles: credentials().map(|it| it.environment_throttles).sum(),
@@ -98,11 +102,13 @@ impl Series {
     fn push(&mut self, now: Sample, gauges: Point) {
         let last = std::mem::replace(&mut self.last, now);
         let answers = now.answers.count.saturating_sub(last.answers.count);
+        let calls = answers + now.spared_requests.saturating_sub(last.spared_requests);
         if self.points.len() == KEPT {
             self.points.pop_front();
         }
         self.points.push_back(Point {
-            answers_per_second: per_second(answers, now.at - last.at),
+            answers_per_second: per_second(calls, now.at - last.at),
+            calls_per_request: (answers > 0).then(|| tenths(calls as f32 / answers as f32)),
             upstream_ms: mean_ms(last.answers, now.answers),
             wait_ms: std::array::from_fn(|class| mean_ms(last.waits[class], now.waits[class])),
             throttles: now.throttles.saturating_sub(last.throttles),
@@ -137,6 +143,7 @@ mod tests {
                 count: answers,
                 time: Duration::from_millis(milliseconds),
             },
+            spared_requests: answers / 2,
             waits: Default::default(),
             throttles: answers / 10,
             environment_throttles: 0,
@@ -150,7 +157,8 @@ mod tests {
         series.push(totals(start + STEP * 2, 140, 6000), Point::default());
         series.push(totals(start + STEP * 3, 0, 0), Point::default());
         let late = Point {
-            answers_per_second: 20.0,
+            answers_per_second: 30.0,
+            calls_per_request: Some(1.5),
             upstream_ms: Some(25.0),
             throttles: 4,
             ..Point::default()

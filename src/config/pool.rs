@@ -32,6 +32,8 @@ pub struct PoolConfig {
     pub settle: Duration,
     /// `async` in the file: every call gets a ticket.
     pub always_async: bool,
+    /// Whether small calls may share a request when the budget is short. Never on an http pool.
+    pub merge: bool,
     /// Set on every upstream call. The values are marked sensitive.
     pub headers: HeaderMap,
     pub trust: Trust,
@@ -60,6 +62,7 @@ const KEYS: &[&str] = &[
     "timeout",
     "settle",
     "async",
+    "merge",
     "headers",
     "ca_certificate",
     "credential",
@@ -134,6 +137,7 @@ impl PoolConfig {
                 .read("settle", |field| field.pause(DAY))?
                 .unwrap_or(Duration::from_secs(10)),
             always_async: table.flag("async")?,
+            merge: dataverse && (table.get("merge").is_none() || table.flag("merge")?),
             headers: table.read("headers", headers)?.unwrap_or_default(),
             trust: table
                 .read("ca_certificate", Trust::read)?
@@ -158,6 +162,9 @@ impl PoolConfig {
                 &["headers"],
                 "sets Authorization, as the credentials do; remove one",
             )?;
+        }
+        if self.kind == PoolKind::Http {
+            refuse(&["merge"], "applies only to a Dataverse pool; remove it")?;
         }
         match (self.kind, self.credentials.is_empty()) {
             (PoolKind::Dataverse, true) => Err(table.fault(

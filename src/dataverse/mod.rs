@@ -19,7 +19,8 @@ mod tests;
 mod text;
 
 pub use batch::{
-    BatchAnswer, BatchError, BatchSummary, PartAnswer, PartFinder, RefusedParts, Writes, pack,
+    BatchAnswer, BatchError, BatchSummary, PartAnswer, PartFinder, RefusedParts, Writes, mergeable,
+    pack,
 };
 pub use budget::{DELAY_PROBE, Remaining, USUAL_REQUESTS, retry_after};
 pub use fault::Fault;

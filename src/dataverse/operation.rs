@@ -35,24 +35,28 @@ impl Operation {
             "UpsertMultiple",
             "DeleteMultiple",
         ];
-        // Entity sets are plurals in lower case. An action that is bound has a namespace.
-        let is_plain = name
-            .iter()
-            .all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_'));
-        let is_table = is_plain && (name.ends_with(b"s") || name.ends_with(b"set"));
-        let is_relationship = name == b"$ref" || (parent.ends_with(b")") && is_plain);
+        let is_relationship = name == b"$ref" || (parent.ends_with(b")") && is_plain(name));
         if is_batch(target) {
             Self::Batch
         } else if is_one_of(bare_name.strip_suffix(b"()").unwrap_or(bare_name), &bulk) {
             Self::Bulk
-        } else if is_table || is_relationship {
+        } else if Self::is_table(name) || is_relationship {
             Self::Record
         } else {
             Self::Action
         }
     }
 
+    /// Entity sets are plurals in lower case. An action that is bound has a namespace.
+    pub(super) fn is_table(name: &[u8]) -> bool {
+        is_plain(name) && (name.ends_with(b"s") || name.ends_with(b"set"))
+    }
+
     pub fn is_batch(self) -> bool {
         matches!(self, Self::Batch | Self::AtomicBatch | Self::Packed)
     }
+}
+
+fn is_plain(name: &[u8]) -> bool {
+    (name.iter()).all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_'))
 }

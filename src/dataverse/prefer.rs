@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use http::header::InvalidHeaderValue;
 use http::{HeaderMap, HeaderName, HeaderValue};
 
-use super::text::after;
+use super::text::{after, is_one_of};
 
 const PREFER: HeaderName = HeaderName::from_static("prefer");
 
@@ -43,6 +43,11 @@ pub fn add_annotations(
         &format!("odata.include-annotations=\"{list}\"").try_into()?,
     );
     Ok(())
+}
+
+/// Whether every preference in the list has one of these names.
+pub(super) fn asks_only_for(list: &HeaderValue, names: &[&str]) -> bool {
+    preferences(list).all(|it| is_one_of(&name_of(it), names))
 }
 
 /// One list, with only the first preference of each name.

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use futures_util::TryStreamExt;
-use http::{Method, StatusCode};
+use http::{HeaderMap, Method, StatusCode};
 
 use super::buffered::{BufferedAnswer, Cut};
 use super::outcome::{Judge, Outcome};
@@ -21,22 +21,31 @@ pub struct Unpacked {
     pub needs_probe: bool,
 }
 
-/// Makes `like`, whose method and headers all the items share, a call to `batch` that carries them.
+/// The answers in a batch's answer, in the order of its calls. Later calls may have none.
+pub(super) struct Parts {
+    pub answers: Vec<BufferedAnswer>,
+    /// The last of them ended the batch, so the later calls did not run.
+    pub stopped: bool,
+    /// See [`Unpacked::needs_probe`].
+    pub needs_probe: bool,
+}
+
+/// The headers that a call has as a part of a batch.
+pub fn part_headers(call: &Call, pool: &PoolConfig) -> HeaderMap {
+    let mut headers = call.headers.clone();
+    Protocol::of(pool).complete_part_headers(call.operation, &pool.headers, &mut headers);
+    headers
+}
+
+/// A call to `batch` that carries the items, and waits for its turn as `like` would.
 pub fn pack(
-    mut like: Call,
+    like: &Call,
     pool: &PoolConfig,
     batch: Target,
     items: &[Item],
     after_failure: AfterFailure,
 ) -> Call {
-    Protocol::of(pool).complete_part_headers(like.operation, &pool.headers, &mut like.headers);
-    let packed = pack::pack(
-        pool.url.as_str(),
-        &like.method,
-        &like.headers,
-        items,
-        after_failure,
-    );
+    let packed = pack::pack(pool.url.as_str(), items, after_failure);
     Call {
         method: Method::POST,
         target: batch,
@@ -44,8 +53,38 @@ pub fn pack(
         body: Bytes::from(packed.body).into(),
         operation: Operation::Packed,
         operations: items.len(),
-        ..like
+        ..like.clone()
     }
+}
+
+/// Takes apart the answer to a batch of `calls`. `None` if it is about the batch as a whole.
+pub(super) async fn read_parts(answer: &BufferedAnswer, calls: usize) -> Option<Parts> {
+    let mut finder = PartFinder::of(&answer.headers)?;
+    let mut chunks = answer.body.chunks();
+    while let Ok(Some(chunk)) = chunks.try_next().await {
+        finder.push(&chunk);
+    }
+    let BatchAnswer {
+        mut parts,
+        complete,
+    } = finder.finish();
+    // With too many, none can be told to belong to its call.
+    if parts.len() > calls {
+        parts.clear();
+    }
+    let has_failed =
+        |part: &PartAnswer<_>| !part.status.is_success() && part.status != StatusCode::NOT_MODIFIED;
+    let stopped = complete && parts.len() < calls && parts.last().is_some_and(has_failed);
+    let buffered = |part: PartAnswer<_>| BufferedAnswer {
+        status: part.status,
+        headers: part.headers,
+        body: answer.body.slice(part.body),
+    };
+    Some(Parts {
+        stopped,
+        needs_probe: stopped && parts.iter().all(has_failed),
+        answers: parts.into_iter().map(buffered).collect(),
+    })
 }
 
 /// `judge` is for the batch, and `operations` are those of its calls.
@@ -62,42 +101,20 @@ pub async fn unpack(
         Ok(received) => received,
         Err(outcome) => return for_all(outcome),
     };
-    let Some(mut finder) = PartFinder::of(&answer.headers) else {
+    let Some(Parts {
+        answers,
+        stopped,
+        needs_probe,
+    }) = read_parts(&answer, operations.len()).await
+    else {
         return for_all(match judge.of_many(answer.clone()).await {
             // No part is to blame for a batch that this user may not send.
             Outcome::Divide if answer.status == StatusCode::FORBIDDEN => Outcome::Failed(answer),
             outcome => outcome,
         });
     };
-    let mut chunks = answer.body.chunks();
-    while let Ok(Some(chunk)) = chunks.try_next().await {
-        finder.push(&chunk);
-    }
-    let BatchAnswer { parts, complete } = finder.finish();
-    if parts.len() > operations.len() {
-        return for_all(judge.doubt("the answer to its batch has too many parts"));
-    }
-
-    let has_failed =
-        |part: &PartAnswer<_>| !part.status.is_success() && part.status != StatusCode::NOT_MODIFIED;
-    let stopped =
-        complete && parts.len() < operations.len() && parts.last().is_some_and(has_failed);
-    let needs_probe = stopped && parts.iter().all(has_failed);
     let mut outcomes = Vec::with_capacity(operations.len());
-    for (
-        PartAnswer {
-            status,
-            headers,
-            body,
-        },
-        &operation,
-    ) in parts.into_iter().zip(operations)
-    {
-        let part = BufferedAnswer {
-            status,
-            headers,
-            body: answer.body.slice(body),
-        };
+    for (part, &operation) in answers.into_iter().zip(operations) {
         outcomes.push(
             Judge { operation, ..judge }
                 .answer(Source::Part, part)

@@ -3,6 +3,7 @@
 pub mod batch;
 mod buffered;
 pub mod bulk;
+pub mod merge;
 mod outcome;
 mod probe;
 mod sizing;

@@ -32,7 +32,6 @@ impl BatchProbe {
     /// It waits for its turn as the call `like` would.
     pub fn new(like: Call, pool: &PoolConfig, batch: Target) -> Self {
         let targets = [SUCCEEDS, FAILS].map(|name| batch.as_str().replace("$batch", name));
-        let reads = targets.each_ref().map(|target| Item { target, body: b"" });
         let read = Call {
             method: Method::GET,
             headers: HeaderMap::new(),
@@ -40,8 +39,15 @@ impl BatchProbe {
             operation: Operation::Record,
             ..like
         };
+        let headers = batch::part_headers(&read, pool);
+        let reads = targets.each_ref().map(|target| Item {
+            method: &Method::GET,
+            target,
+            headers: &headers,
+            body: b"",
+        });
         Self {
-            call: batch::pack(read, pool, batch, &reads, AfterFailure::Stop),
+            call: batch::pack(&read, pool, batch, &reads, AfterFailure::Stop),
             lists_successes: OnceCell::new(),
         }
     }

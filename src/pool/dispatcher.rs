@@ -1,19 +1,67 @@
 //! Runs the scheduler on the real clock, and hands out its grants as permits.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Instant, UNIX_EPOCH};
 
 use parking_lot::Mutex;
-use tokio::sync::{Notify, oneshot};
+use tokio::sync::{Notify, mpsc, oneshot};
 
+use super::send::merge::member::{Invitation, Member};
 use crate::background::restarting;
 use crate::schedule::{
     Admission, CredentialId, Denial, Feedback, Grant, Learned, Place, QueueKey, Request, Scheduler,
     Settings,
 };
 
-type Decision = Result<Grant, Denial>;
+type Decision = Result<Offer, Denial>;
 pub type Waiter = oneshot::Sender<Decision>;
+
+/// A [`Pass`] that has yet to be picked up.
+pub enum Offer {
+    Slot(Grant),
+    /// The first of the calls that share a slot.
+    Lead(Grant, Invitation, mpsc::Receiver<(Place, Member)>),
+    Join(Invitation),
+}
+
+/// What ends a call's wait.
+pub enum Pass {
+    Own(Permit),
+    /// One of the calls that share a request also gets that request, to start it.
+    Shared(Invitation, Option<Box<Merge>>),
+}
+
+/// A slot that several calls share, and those calls as they join.
+pub struct Merge {
+    pub(super) permit: Permit,
+    pub(super) members: mpsc::Receiver<(Place, Member)>,
+}
+
+impl Offer {
+    /// Invites the calls that are to share the grant.
+    fn of(mut grant: Grant, scheduler: &mut Scheduler<Waiter>) -> Self {
+        let company = scheduler.take_company(&mut grant);
+        if company.is_empty() {
+            return Self::Slot(grant);
+        }
+        let (members, receiver) = mpsc::channel(company.len() + 1);
+        for (waiter, place) in company {
+            let members = members.clone();
+            let _ = waiter.send(Ok(Self::Join(Invitation { place, members })));
+        }
+        let place = grant.place();
+        Self::Lead(grant, Invitation { place, members }, receiver)
+    }
+
+    /// Calls that were invited find the request gone, and ask again.
+    fn decline(self, scheduler: &mut Scheduler<Waiter>, now: Instant) {
+        if let Self::Slot(grant) | Self::Lead(grant, ..) = self {
+            scheduler.give_back(now, grant);
+        }
+    }
+}
 
 #[derive(Clone)]
 pub struct Dispatcher(Arc<Shared>);
@@ -22,6 +70,7 @@ struct Shared {
     state: Mutex<State>,
     alarm_moved: Notify,
     probe_due: Notify,
+    may_merge: AtomicBool,
 }
 
 struct State {
@@ -46,6 +95,7 @@ impl Dispatcher {
             }),
             alarm_moved: Notify::new(),
             probe_due: Notify::new(),
+            may_merge: false.into(),
         }));
         let this = dispatcher.clone();
         tokio::spawn(restarting("scheduler clock", move || {
@@ -67,9 +117,13 @@ impl Dispatcher {
         let now = Instant::now();
         let output = event(&mut state.scheduler, now);
         while let Some((waiter, decision)) = state.scheduler.poll(now) {
-            if let Err(Ok(grant)) = waiter.send(decision) {
-                state.scheduler.give_back(now, grant);
+            let decision = decision.map(|grant| Offer::of(grant, &mut state.scheduler));
+            if let Err(Ok(offer)) = waiter.send(decision) {
+                offer.decline(&mut state.scheduler, now);
             }
+        }
+        if state.scheduler.may_merge() != self.may_merge() {
+            self.0.may_merge.fetch_not(Relaxed);
         }
         if let Some(grant) = state.scheduler.poll_probe(now) {
             state.probe = Some(grant);
@@ -84,8 +138,13 @@ impl Dispatcher {
         output
     }
 
+    /// [`Scheduler::may_merge`], without the lock.
+    pub fn may_merge(&self) -> bool {
+        self.0.may_merge.load(Relaxed)
+    }
+
     /// Waits for a slot. Dropping the future gives up the place in line.
-    pub async fn acquire(&self, request: Request<'_>) -> Result<Permit, Denial> {
+    pub async fn acquire(&self, request: Request<'_>) -> Result<Pass, Denial> {
         let mut receiver = None;
         let admission = self.update(|scheduler, now| {
             scheduler.submit(now, request, || {
@@ -94,8 +153,8 @@ impl Dispatcher {
                 waiter
             })
         });
-        let grant = match admission {
-            Admission::Granted(grant) => grant,
+        let offer = match admission {
+            Admission::Granted(grant) => Offer::Slot(grant),
             Admission::Refused(denial) => return Err(denial),
             Admission::Queued(key) => {
                 let mut waiting = Waiting {
@@ -107,7 +166,14 @@ impl Dispatcher {
                 decision.expect("the scheduler answers every waiter that is not cancelled")?
             }
         };
-        Ok(self.permit(grant))
+        Ok(match offer {
+            Offer::Slot(grant) => Pass::Own(self.permit(grant)),
+            Offer::Lead(grant, invitation, members) => {
+                let permit = self.permit(grant);
+                Pass::Shared(invitation, Some(Merge { permit, members }.into()))
+            }
+            Offer::Join(invitation) => Pass::Shared(invitation, None),
+        })
     }
 
     /// Waits until the scheduler wants a probe sent, or the dispatcher is stopped.
@@ -166,8 +232,8 @@ impl Drop for Waiting<'_> {
         }
         self.dispatcher.update(|scheduler, now| {
             scheduler.cancel(self.key);
-            if let Ok(Ok(grant)) = self.decision.try_recv() {
-                scheduler.give_back(now, grant);
+            if let Ok(Ok(offer)) = self.decision.try_recv() {
+                offer.decline(scheduler, now);
             }
         });
     }

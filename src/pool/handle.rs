@@ -4,12 +4,14 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use arc_swap::ArcSwap;
 
 use super::credentials::credential::Credential;
-use super::dispatcher::Dispatcher;
+use super::dispatcher::{Dispatcher, Merge};
 use super::metrics::PoolMetrics;
+use super::send::merge::record_locks::RecordLocks;
 use super::share_keys::ShareKeys;
 use super::upstream::Upstream;
 use crate::config::{PoolConfig, PoolKind};
@@ -17,12 +19,20 @@ use crate::dataverse::USUAL_REQUESTS;
 use crate::schedule::{CredentialId, Discipline, Limits, Settings};
 use crate::store::Store;
 
+/// Sends the calls that share a request, and tells each of them what came of it.
+pub type Packer = fn(Arc<Pool>, Merge);
+
+/// A longer batch would keep its callers waiting, and make more writes unknown if it is lost.
+const LONGEST_BATCH: Duration = Duration::from_secs(1);
+
 /// An upstream, and the credentials that share its load. It outlives reloads.
 pub struct Pool {
     pub(crate) dispatcher: Dispatcher,
     pub(crate) setup: ArcSwap<Setup>,
     pub(crate) metrics: PoolMetrics,
     pub(crate) store: Store,
+    pub(super) packer: Packer,
+    pub(super) record_locks: Arc<RecordLocks>,
     /// This replica's part of an http pool's concurrency.
     pub(crate) shared_slots: AtomicU32,
 }
@@ -88,5 +98,6 @@ pub(super) fn settings(config: &PoolConfig, shared_slots: u32) -> Settings {
         max_queue: config.max_queue,
         discipline,
         bulk_window: is_dataverse,
+        longest_batch: config.merge.then(|| LONGEST_BATCH.min(config.timeout / 4)),
     }
 }

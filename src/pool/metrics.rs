@@ -23,6 +23,7 @@ pub struct Metrics {
     replays: Family<Labels<2>, Counter>,
     throttles: Family<Labels<3>, Counter>,
     token_fetches: Family<Labels<3>, Counter>,
+    merged_calls: Family<Labels<2>, Counter>,
 }
 
 impl Metrics {
@@ -33,6 +34,7 @@ impl Metrics {
             replays: Family::default(),
             throttles: Family::default(),
             token_fetches: Family::default(),
+            merged_calls: Family::default(),
         };
         let Self {
             queue_wait,
@@ -40,6 +42,7 @@ impl Metrics {
             replays,
             throttles,
             token_fetches,
+            merged_calls,
         } = metrics.clone();
         registry.register_with_unit(
             "queue_wait",
@@ -64,6 +67,7 @@ impl Metrics {
             "Requests to the token endpoint",
             token_fetches,
         );
+        registry.register("merged_calls", "Calls that shared a request", merged_calls);
         metrics
     }
 
@@ -79,6 +83,7 @@ impl Metrics {
                 let labels = [pool(), ("reason", reason.as_str().into())];
                 self.replays.get_or_create_owned(&labels)
             }),
+            spared_requests: Counter::default(),
             name: name.clone(),
             all: self.clone(),
         }
@@ -89,6 +94,8 @@ pub struct PoolMetrics {
     pub queue_wait: [Histogram; Priority::ALL.len()],
     pub upstream: Histogram,
     replays: [Counter; ReplayReason::ALL.len()],
+    /// The requests that merged calls would have taken alone, less those that they took.
+    pub spared_requests: Counter,
     pub name: Arc<str>,
     all: Metrics,
 }
@@ -100,6 +107,15 @@ impl PoolMetrics {
 
     pub fn answered_after(&self, time: Duration) {
         self.upstream.observe(time.as_secs_f64());
+    }
+
+    pub fn merged(&self, caller: &Arc<str>, calls: usize) {
+        let labels = [("pool", self.name.clone()), ("caller", caller.clone())];
+        self.all
+            .merged_calls
+            .get_or_create(&labels)
+            .inc_by(calls as u64);
+        self.spared_requests.inc_by(calls as u64 - 1);
     }
 
     pub fn replayed(&self, reason: ReplayReason) {

@@ -12,10 +12,14 @@ mod status;
 mod upstream;
 
 pub use self::call::{Call, Patience, StreamedAnswer};
+pub use self::dispatcher::Merge;
 pub(crate) use self::dispatcher::Waiter;
-pub use self::handle::Pool;
+pub use self::handle::{Packer, Pool};
 pub use self::pools::Pools;
-pub use self::send::{Exchange, Failure, Silence, Step, Turn, map_answer};
+pub use self::send::{
+    AttemptResult, Attempted, Exchange, Failure, Member, MemberResult, Sender, Silence, Step, Turn,
+    map_answer,
+};
 pub(crate) use self::share_keys::ShareKey;
 pub use self::status::{CredentialState, CredentialStatus, PoolStatus, Totals};
 

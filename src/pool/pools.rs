@@ -11,7 +11,7 @@ use super::Pool;
 use super::credentials::credential::{Credential, identities};
 use super::credentials::refresher::start_refresher;
 use super::dispatcher::Dispatcher;
-use super::handle::{Setup, settings};
+use super::handle::{Packer, Setup, settings};
 use super::metrics::Metrics;
 use super::send::free_lapsed_slots;
 use super::send::start_probing;
@@ -24,14 +24,21 @@ pub struct Pools {
     current: ArcSwap<Vec<(Arc<str>, Arc<Pool>)>>,
     metrics: Metrics,
     store: Store,
+    packer: Packer,
 }
 
 impl Pools {
-    pub fn start(configs: &[Arc<PoolConfig>], store: Store, registry: &mut Registry) -> Self {
+    pub fn start(
+        configs: &[Arc<PoolConfig>],
+        store: Store,
+        packer: Packer,
+        registry: &mut Registry,
+    ) -> Self {
         let pools = Self {
             current: ArcSwap::default(),
             metrics: Metrics::register(registry),
             store,
+            packer,
         };
         pools.configure(configs);
         pools
@@ -43,7 +50,7 @@ impl Pools {
             let kept = self
                 .get(&config.name)
                 .inspect(|pool| pool.configure(config));
-            let pool = kept.unwrap_or_else(|| Pool::start(config, &self.metrics, &self.store));
+            let pool = kept.unwrap_or_else(|| Pool::start(config, self));
             (config.name.clone(), pool)
         });
         self.current.store(Arc::new(pools.collect()));
@@ -89,7 +96,7 @@ impl Pools {
 }
 
 impl Pool {
-    fn start(config: &Arc<PoolConfig>, metrics: &Metrics, store: &Store) -> Arc<Self> {
+    fn start(config: &Arc<PoolConfig>, pools: &Pools) -> Arc<Self> {
         let pool = Arc::new(Self {
             dispatcher: Dispatcher::start(settings(config, u32::MAX)),
             setup: ArcSwap::from_pointee(Setup {
@@ -97,8 +104,10 @@ impl Pool {
                 credentials: BTreeMap::new(),
                 share_keys: ShareKeys::default(),
             }),
-            metrics: metrics.of_pool(&config.name),
-            store: store.clone(),
+            metrics: pools.metrics.of_pool(&config.name),
+            store: pools.store.clone(),
+            packer: pools.packer,
+            record_locks: Arc::default(),
             shared_slots: u32::MAX.into(),
         });
         pool.configure(config);

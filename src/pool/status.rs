@@ -24,6 +24,8 @@ pub struct PoolStatus {
     pub waits: [Totals; 2],
     /// The upstream's answers.
     pub answers: Totals,
+    /// The calls that went upstream in the request of another.
+    pub spared_requests: u64,
 }
 
 /// How often something has happened since the start, and how long it took in all.
@@ -148,6 +150,7 @@ impl Pool {
             bulk_window: snapshot.bulk_window,
             waits: self.metrics.queue_wait.each_ref().map(Totals::of),
             answers: Totals::of(&self.metrics.upstream),
+            spared_requests: self.metrics.spared_requests.get(),
         }
     }
 }

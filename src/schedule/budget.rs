@@ -112,8 +112,13 @@ impl Budget {
             ..next
         };
         if priority == Interactive {
-            self.interactive.add(now, window, cost);
+            self.expect_interactive(now, cost);
         }
+    }
+
+    /// Makes bulk work leave room for more spending like this.
+    pub fn expect_interactive(&mut self, now: Seconds, cost: f64) {
+        self.interactive.add(now, self.log.window(), cost);
     }
 
     /// When one more call fits under `limit`.
@@ -188,11 +193,11 @@ impl Budget {
         }
     }
 
-    /// The time between calls at the fastest steady rate that never runs the budget dry: the least,
-    /// over every horizon, of what remains plus what the window frees by then, divided by the time.
-    fn gap(&self, now: Seconds, terms: &Terms, priority: Priority, outlook: &Outlook) -> Seconds {
-        let mut available = outlook.limit - self.used(terms);
-        let mut rate = outlook.limit / self.log.window();
+    /// The fastest steady rate that never passes `limit`: the least, over every horizon, of what
+    /// remains plus what the window frees by then, divided by the time.
+    pub fn lasting_rate(&self, now: Seconds, terms: &Terms, limit: f64) -> f64 {
+        let mut available = limit - self.used(terms);
+        let mut rate = limit / self.log.window();
         for (expiry, amount) in self.log.expiries() {
             let horizon = expiry - terms.delay - now;
             if horizon > 0.0 && available < rate * horizon {
@@ -200,6 +205,12 @@ impl Budget {
             }
             available += amount;
         }
+        rate
+    }
+
+    /// The time between paced calls.
+    fn gap(&self, now: Seconds, terms: &Terms, priority: Priority, outlook: &Outlook) -> Seconds {
+        let rate = self.lasting_rate(now, terms, outlook.limit);
         let gap = terms.cost[priority] / (rate - outlook.set_aside).max(f64::MIN_POSITIVE);
         gap.min(self.log.window())
     }

@@ -48,6 +48,31 @@ pub struct Request<'a> {
     pub place: Option<Place>,
     /// The call was admitted before, so a full queue does not turn it away.
     pub replay: bool,
+    /// Worth finding out only while [`Scheduler::may_merge`](super::Scheduler::may_merge).
+    pub mergeable: Option<Mergeable>,
+}
+
+/// A call that would mean the same as a part of a batch.
+#[derive(Clone, Copy, Debug)]
+pub struct Mergeable {
+    /// Only calls with the same value, of one caller and one priority, may share a batch.
+    pub group: u64,
+    pub shape: Shape,
+    /// The size of its request.
+    pub bytes: usize,
+}
+
+/// Stands for calls that differ only in their keys and values.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Shape(pub u64);
+
+/// A request that goes at the pace of merging, even if it finds no company.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct MergedRequest {
+    pub first: QueueKey,
+    pub mergeable: Mergeable,
+    pub calls: u32,
+    pub at: Seconds,
 }
 
 #[derive(Debug)]
@@ -71,6 +96,7 @@ pub struct Grant {
     pub(super) bulk: Option<BulkCall>,
     /// Present if its caller is unmarked.
     pub(super) unmarked: Option<Lane>,
+    pub(super) merged: Option<MergedRequest>,
     /// Whether the upstream answered it, other than with a 429.
     pub(super) served: bool,
 }

@@ -10,6 +10,9 @@ pub(super) const USUAL_BUDGET: f64 = 4.0;
 /// A higher charge than this is other programs' spending, and says nothing about our calls.
 const MAX_CHARGE: f64 = 4.0;
 
+/// The charge from before a stall is kept in mind for this many windows.
+const STALL_WINDOWS: f64 = 2.0;
+
 /// Answers overtake each other, so one header may describe a slightly different moment than our own
 /// figure beside it. Averages of both over a short time do match.
 #[derive(Debug, Default)]
@@ -21,6 +24,8 @@ pub(super) struct ChargeMeter {
     used: Trend<16>,
     remaining: Trend<16>,
     estimate: Option<Estimate>,
+    /// The charge before the last stall, and until when it is a floor.
+    before_stall: Option<(f64, Seconds)>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -38,6 +43,14 @@ impl ChargeMeter {
         self.estimate
     }
 
+    /// A stall lengthens our latencies whether the service charges for it or not, so until they have
+    /// left the window calls may seem cheaper than they are.
+    pub fn note_stall(&mut self, now: Seconds, window: Seconds) {
+        let charge = self.estimate.map(|it| it.charge.min(1.0));
+        let floor = |charge| (charge, now + STALL_WINDOWS * window);
+        self.before_stall = self.before_stall.or(charge.map(floor));
+    }
+
     /// `used` is our latency in the window, and `share` our part of the credential.
     pub fn read(
         &mut self,
@@ -48,6 +61,7 @@ impl ChargeMeter {
         remaining: Seconds,
         weight: f64,
     ) {
+        self.before_stall.take_if(|&mut (_, until)| until <= now);
         // The header stops at zero, and does not say by how much the budget is overdrawn.
         if remaining <= 0.0 {
             return self.read_bound(window, share, used, 0.0, remaining);
@@ -107,9 +121,15 @@ impl ChargeMeter {
         let seen = ((self.fullest - remaining) / used).min(MAX_CHARGE);
         let presumed = ((budget - remaining) / used).min(1.0 / share);
         let charge = seen.max(presumed).max(1e-6);
+        let allowance = match self.before_stall {
+            None => used + remaining / charge,
+            Some((floor, _)) if remaining > 0.0 => used + remaining / charge.max(floor),
+            // The stall may have overdrawn the budget by any amount.
+            Some((floor, _)) => used.min(budget / charge.max(floor)),
+        };
         Estimate {
             charge,
-            allowance: used + remaining / charge,
+            allowance,
             left: remaining / budget,
         }
     }

@@ -1,6 +1,6 @@
 //! One credential: its slots, its two budgets, its bench and the state of its token.
 
-use super::budget::{Terms, Urgency};
+use super::budget::{Budget, Terms, Urgency};
 use super::call::Departure;
 use super::clock::{ALREADY, Clock, NEVER, Seconds, duration};
 use super::credential_id::{CredentialId, TokenState};
@@ -10,6 +10,7 @@ use super::log::Expiries;
 use super::priority::Priority;
 use super::requests::Requests;
 use super::snapshot::{Constraint, CredentialSnapshot, Usage};
+use super::supply::Supply;
 
 /// Slots kept for chance peaks in interactive calls, in standard deviations.
 const PEAK_SLOTS: f64 = 4.0;
@@ -186,6 +187,37 @@ impl Credential {
         }
     }
 
+    /// For an interactive request that was started as a bulk one.
+    pub fn expect_interactive(&mut self, now: Seconds) {
+        let latency = self.execution.usual_latency(Priority::Bulk);
+        self.requests.budget.expect_interactive(now, 1.0);
+        self.execution.budget.expect_interactive(now, latency);
+    }
+
+    /// Its whole budget of requests, of which this replica may have a part, and the window.
+    pub fn request_budget(&mut self, now: Seconds) -> (f64, Seconds) {
+        self.advance(now);
+        (self.requests.cap(), self.requests.budget.log.window())
+    }
+
+    pub fn supply(&mut self, now: Seconds) -> Supply {
+        if self.token_state != TokenState::Ready || now < self.benched_until {
+            return Supply::default();
+        }
+        let (requests, execution) = self.terms(now);
+        let lasting = |budget: &Budget, terms: &Terms| {
+            (budget.lasting_rate(now, terms, terms.limit) - terms.rivals.rate).max(0.0)
+        };
+        Supply {
+            steady_requests: requests.limit / self.requests.budget.log.window(),
+            requests: lasting(&self.requests.budget, &requests),
+            execution: lasting(&self.execution.budget, &execution),
+            execution_limit: execution.limit,
+            execution_used: self.execution.budget.used(&execution),
+            interactive_latency: self.execution.usual_latency(Priority::Interactive),
+        }
+    }
+
     /// Stops expecting an answer, and spends nothing.
     pub fn withdraw(&mut self, priority: Priority, departure: &Departure) {
         self.unanswered[priority] -= 1;
@@ -209,8 +241,8 @@ impl Credential {
             self.bench(now + throttle.retry_after.as_secs_f64());
             return self.learn(now, departure, throttle.cause);
         }
-        self.execution.record(now, priority, departure);
         let unanswered = self.unanswered.iter().sum();
+        self.execution.record(now, priority, departure, unanswered);
         if let Some(remaining) = feedback.remaining_requests {
             self.requests
                 .read(now, self.share.requests, remaining, departure, unanswered);

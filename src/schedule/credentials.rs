@@ -7,7 +7,8 @@ use super::credential::Credential;
 use super::credential_id::{CredentialId, TokenState};
 use super::limits::Limits;
 use super::priority::Priority;
-use super::snapshot::CredentialSnapshot;
+use super::snapshot::{Constraint, CredentialSnapshot};
+use super::supply::Supply;
 
 #[derive(Debug, Default)]
 pub(super) struct Credentials {
@@ -21,6 +22,8 @@ struct Entry {
     seed: Affinity,
     /// Until then, by priority, the credential is known to have no room.
     closed_until: [Seconds; 2],
+    /// Whether the request budget closed it last.
+    lacks_requests: bool,
 }
 
 impl Credentials {
@@ -32,6 +35,7 @@ impl Credentials {
             self.entries.push(Entry {
                 seed,
                 closed_until: [ALREADY; 2],
+                lacks_requests: false,
             });
         }
         let credential = self.change(id);
@@ -71,7 +75,11 @@ impl Credentials {
                 .filter(|(_, entry)| entry.closed_until[priority] <= now);
             let (index, _) = open.max_by_key(|(_, entry)| affinity.weight(entry.seed))?;
             match self.credentials[index].obstacle(now, urgency) {
-                Some((_, until)) => self.entries[index].closed_until[priority] = until,
+                Some((constraint, until)) => {
+                    let entry = &mut self.entries[index];
+                    entry.closed_until[priority] = until;
+                    entry.lacks_requests = constraint == Constraint::Requests;
+                }
                 None => return Some(CredentialId(index)),
             }
         }
@@ -89,6 +97,29 @@ impl Credentials {
             .iter()
             .map(|entry| entry.closed_until[priority])
             .fold(NEVER, f64::min)
+    }
+
+    /// After [`Self::choose`] found nothing: whether a larger request budget would have helped.
+    pub fn lack_requests(&self) -> bool {
+        self.entries.iter().any(|entry| entry.lacks_requests)
+    }
+
+    /// The requests that all have together in the longest of their windows, and that window.
+    pub fn request_budget(&mut self, now: Seconds) -> Option<(f64, Seconds)> {
+        let budgets = self.present().map(|it| it.request_budget(now));
+        let (rate, window) = budgets
+            .map(|(requests, window)| (requests / window, window))
+            .reduce(|all, one| (all.0 + one.0, all.1.max(one.1)))?;
+        Some((rate * window, window))
+    }
+
+    pub fn supply(&mut self, now: Seconds) -> Supply {
+        let each = self.present().map(|it| it.supply(now));
+        each.fold(Supply::default(), Supply::and)
+    }
+
+    fn present(&mut self) -> impl Iterator<Item = &mut Credential> {
+        self.credentials.iter_mut().filter(|it| !it.removed)
     }
 
     /// For each credential, the soonest that it could take a call.

@@ -25,6 +25,11 @@ const NEARLY_SPENT: f64 = 0.25;
 const DOUBTFUL: f64 = 0.15;
 /// Calls in flight are overdue once they have taken this many times the mean latency.
 const OVERDUE: f64 = 1.5;
+/// It is a stall if this many calls are this many times as old as the mean latency, and were below
+/// this part of it at the last answer.
+const STALLED_CALLS: u32 = 4;
+const STALL: f64 = 3.0;
+const YOUNG: f64 = 0.75;
 /// The history has this many entries, spread over this part of the window.
 const HISTORY: usize = 64;
 const HISTORY_SPAN: f64 = 0.3;
@@ -41,6 +46,7 @@ pub(super) struct Execution {
     started: [Seconds; 2],
     /// Our latency in the window at recent moments, oldest first, for a header that lags.
     history: VecDeque<(Seconds, Seconds)>,
+    answered_at: Seconds,
     /// When the first call started. An earlier process may have spent some of the window before it.
     first_call: Option<Seconds>,
     /// When the learned limit lapses, if it rests on a window that we know only in part.
@@ -160,10 +166,29 @@ impl Execution {
         self.started[priority] -= departure.at;
     }
 
-    pub fn record(&mut self, now: Seconds, priority: Priority, departure: &Departure) {
+    /// Takes an answered call, while `unanswered` others are still out.
+    pub fn record(
+        &mut self,
+        now: Seconds,
+        priority: Priority,
+        departure: &Departure,
+        unanswered: u32,
+    ) {
         let latency = (now - departure.at).max(0.0);
+        if self.has_stalled(now, priority, unanswered) {
+            self.meter.note_stall(now, self.budget.log.window());
+        }
+        self.answered_at = now;
         self.budget.log.add(departure.at, now, priority, latency);
         self.latency[priority].add(latency);
+    }
+
+    /// Slow calls also leave a silence, but they were old already when it began.
+    fn has_stalled(&self, now: Seconds, priority: Priority, unanswered: u32) -> bool {
+        let (usual, calls) = (self.latency[priority].mean, f64::from(unanswered));
+        unanswered >= STALLED_CALLS
+            && self.running(now, calls) > STALL * usual * calls
+            && self.running(self.answered_at, calls) < YOUNG * usual * calls
     }
 
     /// Takes the header of a call that has been recorded, while `unanswered` others have not.

@@ -14,6 +14,8 @@ pub struct Settings {
     pub discipline: Discipline,
     /// Whether bulk work is kept from crowding a database that all credentials share.
     pub bulk_window: bool,
+    /// The longest that a batch of merged calls should take. `None` if calls are not merged.
+    pub longest_batch: Option<Duration>,
 }
 
 /// Caps on each credential. What is learned from the service only lowers them.

@@ -19,20 +19,25 @@ mod header;
 mod lane;
 mod limits;
 mod log;
+mod merge;
 mod priority;
 mod queue;
 mod requests;
 mod scheduler;
 mod snapshot;
+mod supply;
 #[cfg(test)]
 mod tests;
 mod trend;
 
 pub use bulk::ProbeResult;
-pub use call::{Admission, Affinity, Denial, DenialReason, Grant, Place, QueueKey, Request};
+pub use call::{
+    Admission, Affinity, Denial, DenialReason, Grant, Mergeable, Place, QueueKey, Request, Shape,
+};
 pub use credential_id::{CredentialId, TokenState};
 pub use limits::{Cause, Discipline, Feedback, Learned, Limits, Settings, Share, Throttle};
 pub use log::Expiries;
+pub use merge::BatchEnd;
 pub use priority::Priority;
 pub use scheduler::Scheduler;
 pub use snapshot::{Constraint, CredentialSnapshot, Snapshot, Usage};

@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
-use super::call::{Affinity, Place, QueueKey};
+use super::call::{Affinity, Mergeable, Place, QueueKey};
+use super::clock::Seconds;
 use super::lane::Lane;
 use super::priority::Priority;
 
@@ -14,6 +15,8 @@ pub(super) struct Candidate {
     pub affinity: Affinity,
     pub unmarked: bool,
     pub operations: usize,
+    pub mergeable: Option<Mergeable>,
+    pub since: Seconds,
 }
 
 #[derive(Debug)]
@@ -87,6 +90,17 @@ impl<W> Queue<W> {
         };
         let found = calls.range(from..).next();
         Some(found.or_else(|| calls.first_key_value())?.1.candidate)
+    }
+
+    /// One caller's calls, in their order.
+    pub fn of_caller(&self, priority: Priority, lane: Lane) -> impl Iterator<Item = &Candidate> {
+        let at = |place| QueueKey {
+            priority,
+            lane,
+            place: Place(place),
+        };
+        let calls = self.calls[priority].range(at(0)..=at(u64::MAX));
+        calls.map(|(_, call)| &call.candidate)
     }
 
     /// The call whose deadline comes first.

@@ -4,13 +4,16 @@ use std::time::{Duration, Instant};
 
 use super::budget::Urgency;
 use super::bulk::{BulkWindow, Loaders, ProbeResult};
-use super::call::{Admission, Affinity, Denial, DenialReason, Grant, Place, QueueKey, Request};
+use super::call::{
+    Admission, Affinity, Denial, DenialReason, Grant, Place, QueueKey, Request, Shape,
+};
 use super::clock::{Clock, NEVER, Seconds, duration};
 use super::credential_id::{CredentialId, TokenState};
 use super::credentials::Credentials;
 use super::lane::Lane;
 use super::limits::{Discipline, Feedback, Learned, Settings, Share};
 use super::log::Expiries;
+use super::merge::{BatchEnd, Merging};
 use super::priority::Priority::{self, Bulk, Interactive};
 use super::queue::{Candidate, Queue};
 use super::snapshot::{Constraint, Snapshot};
@@ -27,6 +30,7 @@ pub struct Scheduler<W> {
     queue: Queue<W>,
     window: BulkWindow,
     loaders: Loaders,
+    merging: Merging,
     in_flight: u32,
     places: u64,
     overtakes: u32,
@@ -41,6 +45,7 @@ impl<W> Scheduler<W> {
             queue: Queue::new(),
             window: BulkWindow::new(),
             loaders: Loaders::default(),
+            merging: Merging::new(settings.longest_batch),
             in_flight: 0,
             places: 0,
             overtakes: 0,
@@ -57,6 +62,7 @@ impl<W> Scheduler<W> {
     pub fn reconfigure(&mut self, settings: Settings) {
         self.settings = settings;
         self.credentials.set_limits(settings.limits);
+        self.merging.reconfigure(settings.longest_batch);
     }
 
     /// A client id that was added before gets its old id back, with its budgets and its bench.
@@ -117,7 +123,11 @@ impl<W> Scheduler<W> {
         waiter: impl FnOnce() -> W,
     ) -> Admission {
         let now = self.clock.seconds(now);
-        let call = self.candidate(&request);
+        let call = self.candidate(now, &request);
+        self.merging.advance(now, &mut self.credentials);
+        if !request.replay {
+            (self.merging).arrive(now, call.key.lane, &self.queue, &mut self.credentials);
+        }
         let priority = request.priority;
         let first_in_line = self
             .queue
@@ -126,7 +136,7 @@ impl<W> Scheduler<W> {
             && (priority == Interactive || self.queue.len(Bulk) == 0);
         if first_in_line
             && !self.is_held(&call)
-            && let Some(credential) = self.choose(now, call.affinity, Urgency::Ordinary(priority))
+            && let Some(credential) = self.choose(now, call.affinity, self.urgency(&call, priority))
         {
             return Admission::Granted(self.grant(now, credential, call));
         }
@@ -153,10 +163,14 @@ impl<W> Scheduler<W> {
     /// The next waiting call whose wait is over.
     pub fn poll(&mut self, now: Instant) -> Option<(W, Result<Grant, Denial>)> {
         let now = self.clock.seconds(now);
-        if let Some((call, rules)) = self.next_call()
-            && let Some(credential) = self.choose(now, call.affinity, Urgency::Ordinary(rules))
-        {
-            return self.serve(now, call, credential);
+        self.merging.advance(now, &mut self.credentials);
+        if let Some((call, rules)) = self.next_call() {
+            if let Some(credential) = self.choose(now, call.affinity, self.urgency(&call, rules)) {
+                return self.serve(now, call, credential);
+            }
+            if self.credentials.lack_requests() {
+                self.merging.note_short_of_requests(now, &call);
+            }
         }
         let (call, deadline) = self.queue.most_pressed()?;
         if self.clock.seconds(deadline) <= now {
@@ -171,6 +185,34 @@ impl<W> Scheduler<W> {
             return None;
         }
         Some((self.queue.remove(call.key)?, Err(self.give_up(now))))
+    }
+
+    /// Whether a call that is submitted now should say if it is [`Mergeable`](super::Mergeable).
+    pub fn may_merge(&self) -> bool {
+        self.merging.is_near()
+    }
+
+    /// The waiting calls that are to share a grant which [`Self::poll`] has just returned.
+    pub fn take_company(&mut self, grant: &mut Grant) -> Vec<(W, Place)> {
+        let Some(request) = &mut grant.merged else {
+            return Vec::new();
+        };
+        let company = self.merging.fill(request, &self.queue);
+        if let Some(bulk) = &mut grant.bulk {
+            bulk.operations = request.calls as usize;
+        }
+        let take = |key: QueueKey| Some((self.queue.remove(key)?, key.place));
+        company.into_iter().filter_map(take).collect()
+    }
+
+    /// Notes that a request took `latency` for calls of these shapes, with answers of these sizes.
+    pub fn learn_costs(&mut self, calls: &[(Shape, u64)], latency: Duration) {
+        self.merging.learn(calls, latency.as_secs_f64());
+    }
+
+    /// A caller whose batches are refused, or lost again and again, is not merged for a while.
+    pub fn batch_ended(&mut self, now: Instant, caller: &str, end: BatchEnd) {
+        (self.merging).note_batch(self.clock.seconds(now), self.lane(caller), end);
     }
 
     /// A slot for a probe of the database's delay, if one is due. Report it to [`Self::probed`], and
@@ -198,7 +240,11 @@ impl<W> Scheduler<W> {
         let call = self.next_call().map(|(_, rules)| opening(rules));
         let probe = self.held_call();
         let probe = probe.map(|it| opening(it.key.priority).max(self.window.next_probe()));
-        let opening = call.into_iter().chain(probe).fold(NEVER, f64::min);
+        let merged = self.merging.obstacle(&self.queue).map(|(until, _)| until);
+        let opening = [call, probe, merged]
+            .into_iter()
+            .flatten()
+            .fold(NEVER, f64::min);
         let opening = self.clock.instant(opening).filter(|_| !self.is_full());
         let deadline = self.queue.most_pressed().map(|(_, deadline)| deadline);
         opening.into_iter().chain(deadline).min()
@@ -243,6 +289,9 @@ impl<W> Scheduler<W> {
         if let Some(call) = grant.bulk {
             self.window.finish(now, call, grant.served);
         }
+        if let Some(request) = grant.merged {
+            self.merging.finish(now, request, grant.served);
+        }
     }
 
     /// Whether bulk work has lately waited for nothing but the bulk window.
@@ -276,7 +325,7 @@ impl<W> Scheduler<W> {
             commonest => commonest.filter(|&constraint| held_by(constraint) > 0),
         };
         Snapshot {
-            binding: waiting.and(binding),
+            binding: (waiting.and(binding)).or(self.merging.obstacle(&self.queue).map(|it| it.1)),
             bulk_window: self.settings.bulk_window.then(|| self.window.size()),
             waiting: Priority::ALL.map(|priority| self.queue.len(priority)),
             credentials,
@@ -308,11 +357,23 @@ impl<W> Scheduler<W> {
         self.credentials.choose(now, affinity, urgency)
     }
 
-    fn candidate(&mut self, request: &Request) -> Candidate {
-        let lane = match self.settings.discipline {
-            Discipline::EvenShares => Lane::of(request.caller),
+    /// Merging has a pace of its own, so its requests need only room in the budgets.
+    fn urgency(&self, call: &Candidate, rules: Priority) -> Urgency {
+        match self.merging.merges(call) {
+            true => Urgency::Overdue(rules),
+            false => Urgency::Ordinary(rules),
+        }
+    }
+
+    fn lane(&self, caller: &str) -> Lane {
+        match self.settings.discipline {
+            Discipline::EvenShares => Lane::of(caller),
             Discipline::Fifo => Lane::default(),
-        };
+        }
+    }
+
+    fn candidate(&mut self, now: Seconds, request: &Request) -> Candidate {
+        let lane = self.lane(request.caller);
         Candidate {
             key: QueueKey {
                 priority: request.priority,
@@ -324,19 +385,23 @@ impl<W> Scheduler<W> {
                 && request.unmarked
                 && request.priority == Interactive,
             operations: request.operations,
+            mergeable: request.mergeable,
+            since: now,
         }
     }
 
     fn is_under_window(&self, call: &Candidate) -> bool {
         match call.key.priority {
             Bulk => self.settings.bulk_window,
-            Interactive => call.unmarked && self.loaders.contains(call.key.lane),
+            Interactive => {
+                call.unmarked && (self.loaders.contains(call.key.lane) || self.merging.merges(call))
+            }
         }
     }
 
-    /// Whether the bulk window keeps the call from going now.
+    /// Whether the bulk window, or the pace of merging, keeps the call from going now.
     fn is_held(&self, call: &Candidate) -> bool {
-        self.window.is_full() && self.is_under_window(call)
+        self.window.is_full() && self.is_under_window(call) || self.merging.holds(call)
     }
 
     /// A waiting call that the bulk window holds back.
@@ -344,15 +409,21 @@ impl<W> Scheduler<W> {
         if !self.window.is_full() {
             return None;
         }
-        let held = |priority| self.queue.next(priority, |it| self.is_under_window(it));
+        let is_held = |call: &Candidate| self.is_under_window(call) && !self.merging.holds(call);
+        let held = |priority| self.queue.next(priority, is_held);
         held(Interactive).or_else(|| held(Bulk))
     }
 
     /// The call that is served next, and the priority whose rules let it in.
     fn next_call(&self) -> Option<(Candidate, Priority)> {
-        let interactive = self.queue.next(Interactive, |it| !self.is_held(it));
-        let bulk = self.queue.next(Bulk, |_| true);
-        match (interactive, bulk.filter(|it| !self.is_held(it))) {
+        let may_go = |call: &Candidate| !self.is_held(call);
+        let fair = |call| match self.merging.merges(&call) {
+            true => self.merging.most_deserving(call, &self.queue, may_go),
+            false => call,
+        };
+        let interactive = self.queue.next(Interactive, may_go);
+        let bulk = self.queue.next(Bulk, |it| !self.merging.holds(it));
+        match (interactive.map(fair), bulk.filter(may_go).map(fair)) {
             (Some(other), Some(bulk)) if self.is_bulk_s_turn(&other) => Some((bulk, Interactive)),
             (Some(call), _) | (None, Some(call)) => Some((call, call.key.priority)),
             (None, None) => None,
@@ -396,15 +467,22 @@ impl<W> Scheduler<W> {
     }
 
     fn grant(&mut self, now: Seconds, credential: CredentialId, call: Candidate) -> Grant {
-        let unmarked = call.unmarked.then_some(call.key.lane);
+        let merged = self.merging.start(now, &call);
+        let unmarked = (call.unmarked && merged.is_none()).then_some(call.key.lane);
         let under_window = match unmarked {
             Some(lane) => self.loaders.start(now, lane, &mut self.window),
             None => self.is_under_window(&call),
         };
+        // To the budgets merged work is bulk work, so that other callers are not paced for it.
+        let priority = merged.map_or(call.key.priority, |_| Bulk);
+        if priority != call.key.priority {
+            self.credentials.change(credential).expect_interactive(now);
+        }
         Grant {
             bulk: under_window.then(|| self.window.start(now, call.operations)),
             unmarked,
-            ..self.take_slot(now, credential, call.key.priority, call.key.place)
+            merged,
+            ..self.take_slot(now, credential, priority, call.key.place)
         }
     }
 
@@ -424,6 +502,7 @@ impl<W> Scheduler<W> {
             departure,
             bulk: None,
             unmarked: None,
+            merged: None,
             served: false,
         }
     }

@@ -21,6 +21,8 @@ pub enum Fault {
     MissingPrivilege,
     /// A 500 for a database deadlock, rolled back.
     Deadlock,
+    /// The same for one part of a `$batch`, counted from zero.
+    DeadlockPart(usize),
     /// This status, and nothing is executed.
     Status(u16),
     /// The call is executed, and its answer replaced by this status.
@@ -45,6 +47,7 @@ impl Fault {
             user: None,
             reads: true,
             writes: true,
+            only_batches: matches!(self, Self::ThrottleBatch { .. } | Self::DeadlockPart(_)),
         }
     }
 
@@ -56,12 +59,14 @@ impl Fault {
         }
     }
 
-    /// Runs `work` as far as the fault lets it. Throttles are left to the code that knows the limits.
+    /// Runs `work` as far as the fault lets it. Throttles and the faults of single parts are
+    /// left to `work`.
     pub(super) async fn around(fault: Option<Self>, work: impl Future<Output = Reply>) -> Ending {
         let refuse = |status, code, text| Ending::Whole(Error::new(status, code, text).into());
         let bare = |status| Ending::Whole(Reply::new(status, "text/html", "<h1>Failed</h1>"));
         match fault {
-            None | Some(Self::Throttle { .. } | Self::ThrottleBatch { .. }) => {
+            None
+            | Some(Self::Throttle { .. } | Self::ThrottleBatch { .. } | Self::DeadlockPart(_)) => {
                 Ending::Whole(work.await)
             }
             Some(Self::EnvironmentBusy) => refuse(
@@ -76,12 +81,7 @@ impl Fault {
                 "0x80040220",
                 "Principal user is missing the privilege that this request needs.",
             ),
-            Some(Self::Deadlock) => refuse(
-                500,
-                "0x80044150",
-                "Sql error: Generic SQL error. CRM ErrorCode: -2147204784 \
-                 Sql ErrorCode: -2146232060 Sql Number: 1205",
-            ),
+            Some(Self::Deadlock) => Ending::Whole(deadlock()),
             Some(Self::Status(status)) => bare(status),
             Some(Self::StatusAfterExecuting(status)) => {
                 work.await;
@@ -101,6 +101,12 @@ impl Fault {
     }
 }
 
+pub(super) fn deadlock() -> Reply {
+    let text = "Sql error: Generic SQL error. CRM ErrorCode: -2147204784 \
+                Sql ErrorCode: -2146232060 Sql Number: 1205";
+    Error::new(500, "0x80044150", text).into()
+}
+
 /// A fault and the calls that it happens to.
 #[derive(Clone, Debug)]
 pub struct Rule {
@@ -110,6 +116,7 @@ pub struct Rule {
     user: Option<String>,
     reads: bool,
     writes: bool,
+    only_batches: bool,
 }
 
 impl Rule {
@@ -128,10 +135,15 @@ impl Rule {
         self
     }
 
+    pub fn on_batches(mut self) -> Self {
+        self.only_batches = true;
+        self
+    }
+
     fn fits(&self, request: &Request, user: Option<&str>) -> bool {
         let possible = match self.fault {
+            _ if self.only_batches => user.is_some() && request.path().ends_with("batch"),
             Fault::Throttle { .. } => user.is_some(),
-            Fault::ThrottleBatch { .. } => user.is_some() && request.path().ends_with("batch"),
             _ => true,
         };
         let kind = if request.is_read() {

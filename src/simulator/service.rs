@@ -7,7 +7,7 @@ use uuid::Uuid;
 
 use super::DEFAULT_TENANT;
 use super::entra::User;
-use super::faults::Fault;
+use super::faults::{Fault, deadlock};
 use super::limits::{Limit, Refusal, Seat};
 use super::message::{Ending, Error, Reply, Request};
 use super::odata::{Batch, Session, Tables, Work};
@@ -154,6 +154,9 @@ impl<'a> Call<'a> {
             throttled = throttled.or_else(|| self.refusal_between_parts(batch.answered(), fault));
             let answer = match throttled {
                 Some(refusal) => unit.refused(self.throttle(refusal)),
+                None if matches!(fault, Some(Fault::DeadlockPart(n)) if n == batch.answered()) => {
+                    unit.refused(deadlock())
+                }
                 None => self.work(|tables| unit.execute(&session, tables)).await,
             };
             batch.record(answer);

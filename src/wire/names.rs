@@ -19,6 +19,7 @@ pub static BATCH_SIZE: HeaderName = HeaderName::from_static("dvgate-batch-size")
 
 // In answers.
 pub static CREDENTIAL: HeaderName = HeaderName::from_static("dvgate-credential");
+pub static MERGED: HeaderName = HeaderName::from_static("dvgate-merged");
 pub static ERROR: HeaderName = HeaderName::from_static("dvgate-error");
 pub static UPSTREAM_STATUS: HeaderName = HeaderName::from_static("dvgate-upstream-status");
 pub static BODY: HeaderName = HeaderName::from_static("dvgate-body");

@@ -1,10 +1,13 @@
-"""Gives each test module a gateway on TLS, before a simulator that throttles now and then."""
+"""Runs each test module twice through a gateway on TLS: before a simulator that throttles now and
+then, and on a budget so small that the clients' calls are merged."""
 
 import os
 import secrets
 import socket
 import subprocess
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,6 +27,7 @@ key = "key.pem"
 name = "crm"
 url = "{simulator}"
 token_url = "{simulator}/contoso/oauth2/v2.0/token"
+{budget}
 credential = [
     {{ client_id = "app1", client_secret = "any" }},
     {{ client_id = "app2", client_secret = "any" }},
@@ -35,6 +39,8 @@ credential = [
 name = "{caller}"
 key = "{key}"
 """
+SMALL_BUDGET = 'requests = 10\nwindow = "1s"'
+CROWD = 24
 
 
 @dataclass
@@ -109,12 +115,50 @@ def make_certificate(directory):
     return directory / "cert.pem"
 
 
-@pytest.fixture(scope="module")
-def gateway(tmp_path_factory):
+def merged_calls(admin):
+    lines = requests.get(f"{admin}/metrics", timeout=30).text.splitlines()
+    return sum(float(it.split()[-1]) for it in lines if it.startswith("dvgate_merged_calls_total"))
+
+
+@contextmanager
+def crowd(gateway, admin):
+    """Keeps the caller above its budget, with reads and writes that a client's calls can join."""
+    stop = threading.Event()
+
+    def work(n):
+        method, row = ("POST", {}) if n % 2 else ("GET", None)
+        url = f"{gateway.url}/api/data/v9.2/{'tasks' if row == {} else 'letters'}"
+        options = {"json": row, "verify": str(gateway.certificate), "timeout": 60}
+        with requests.Session() as session:
+            session.auth = gateway.caller, gateway.key
+            merged = 0
+            while not stop.is_set():
+                response = session.request(method, url, **options)
+                response.raise_for_status()
+                merged += "dvgate-merged" in response.headers
+            return merged
+
+    with ThreadPoolExecutor(CROWD) as threads:
+        counts = threads.map(work, range(CROWD))
+        try:
+            deadline = time.monotonic() + 60
+            while merged_calls(admin) == 0:
+                assert time.monotonic() < deadline, "the crowd was never merged"
+                time.sleep(0.05)
+            yield
+        finally:
+            stop.set()
+    assert merged_calls(admin) > sum(counts), "none of the client's calls was merged"
+
+
+@pytest.fixture(scope="module", params=["throttled", "merged"])
+def gateway(request, tmp_path_factory):
+    is_merged = request.param == "merged"
     directory = tmp_path_factory.mktemp("gateway")
     address = f"127.0.0.1:{free_ports()[0]}"
     simulator = f"http://{address}"
-    simulate = ["simulate", "--listen", address, "--accounts", "0", "--throttle-chance", "0.25"]
+    simulate = ["simulate", "--listen", address, "--accounts", "0"]
+    simulate += [] if is_merged else ["--throttle-chance", "0.25"]
     with dvgate(*simulate, ready_at=f"{simulator}/_simulator/stats"):
         port, admin_port = free_ports()
         gateway = Gateway(
@@ -124,8 +168,14 @@ def gateway(tmp_path_factory):
             certificate=make_certificate(directory),
             simulator=simulator,
         )
-        config = directory / "dvgate.toml"
-        config.write_text(CONFIG.format(port=port, admin_port=admin_port, **vars(gateway)))
-        with dvgate("serve", "--config", config, ready_at=f"http://127.0.0.1:{admin_port}/readyz"):
-            yield gateway
-            assert gateway.throttles() > 0, "the simulator never throttled"
+        config, admin = directory / "dvgate.toml", f"http://127.0.0.1:{admin_port}"
+        budget = SMALL_BUDGET if is_merged else ""
+        text = CONFIG.format(port=port, admin_port=admin_port, budget=budget, **vars(gateway))
+        config.write_text(text)
+        with dvgate("serve", "--config", config, ready_at=f"{admin}/readyz"):
+            if is_merged:
+                with crowd(gateway, admin):
+                    yield gateway
+            else:
+                yield gateway
+                assert gateway.throttles() > 0, "the simulator never throttled"

@@ -49,6 +49,13 @@ def test_update_and_delete(gateway, client):
     assert names(gateway.rows("leads")) == ["changed"]
 
 
+def test_one_call_a_record(client):
+    numbers = [str(n) for n in range(12)]
+    records = [client.records.create("phonecall", {"name": number}) for number in numbers]
+
+    assert names(client.records.retrieve("phonecall", record) for record in records) == numbers
+
+
 def test_the_services_error_arrives_whole(client):
     with pytest.raises(HttpError, match="A plug-in refused") as refusal:
         client.records.create("account", {"name": "simulator:fail"})

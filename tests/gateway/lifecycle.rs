@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 use crate::support::{KEY, Plan, Process, Rig, code_of, logged, ms, until};
 
 #[tokio::test]
-async fn the_demo_measures_both_bursts_and_prints_a_call_that_works() {
+async fn the_demo_measures_its_comparisons_and_prints_a_call_that_works() {
     let mut demo = Command::new(env!("CARGO_BIN_EXE_dvgate"));
     let mut demo = demo
         .arg("demo")
@@ -35,6 +35,13 @@ async fn the_demo_measures_both_bursts_and_prints_a_call_that_works() {
             .await
             .contains("240 succeeded,   0 failed,   0 answered 429")
     );
+
+    let merged = find("Merged by dvgate").await;
+    let mut figures = merged
+        .split(' ')
+        .filter_map(|word| word.parse::<u32>().ok());
+    let [records, requests, throttled] = std::array::from_fn(|_| figures.next().unwrap());
+    assert!(records > 2 * requests && throttled == 0, "{merged}");
 
     let curl = find("curl").await;
     let [_, authorization, _, url, _] = curl.split('\'').collect::<Vec<_>>()[..] else {

@@ -14,6 +14,7 @@ mod jobs;
 mod lifecycle;
 mod limits;
 mod links;
+mod merging;
 mod outages;
 mod policy;
 mod pooling;

@@ -28,12 +28,13 @@ function charts({ history, waiting, in_flight, slots, bulk_window, verdict }) {
   const interactive = history.map((point) => point.wait_ms[0]);
   const bulk = history.map((point) => point.wait_ms[1]);
   const latency = lately(history.map((point) => point.upstream_ms));
+  const carried = lately(history.map((point) => point.calls_per_request)) ?? 1;
   const onlyBulk = lately(interactive) === null && lately(bulk) !== null;
   return [
     chart({
       title: "Throughput",
       figure: number(lately(answers) ?? 0),
-      unit: "calls a second",
+      unit: carried < 1.05 ? "calls a second" : `calls a second, ${carried.toFixed(1)} to a request`,
       lines: [{ tone: "plain", values: answers, legend: latency === null ? "answers" : `${time(latency)} each` }],
       marks: history.map((point) => point.throttles > 0),
     }),

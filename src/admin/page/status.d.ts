@@ -71,6 +71,7 @@ export interface Budget {
 /** One second. Pairs are interactive, then bulk. */
 export interface Point {
   answers_per_second: number;
+  calls_per_request: number | null;
   upstream_ms: number | null;
   wait_ms: [number | null, number | null];
   waiting: [number, number];

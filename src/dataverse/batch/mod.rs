@@ -8,6 +8,7 @@ mod error;
 mod head;
 mod inspect;
 mod links;
+pub mod mergeable;
 pub mod pack;
 mod reader;
 mod refused;

@@ -1,16 +1,16 @@
 //! Sends many calls as one `$batch`.
 
 use http::Method;
-use http::header::{ACCEPT, CONTENT_TYPE, HeaderMap, HeaderValue};
+use http::header::{ACCEPT, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
 use memchr::memmem::Finder;
 
-use crate::dataverse::text::{after, is_one_of};
+use crate::dataverse::text::after;
 use crate::dataverse::{Privilege, is_batch};
 
 /// The most requests that the service takes in one batch.
 pub const MOST_PARTS: usize = 1000;
 
-/// Headers about the exchange as a whole, which go on the outer request only.
+/// Headers about the exchange as a whole. They go on the outer request if all its calls agree.
 const OUTER: &[&str] = &[
     "user-agent",
     "traceparent",
@@ -18,10 +18,9 @@ const OUTER: &[&str] = &[
     "x-ms-client-request-id",
     "x-ms-correlation-id",
 ];
-/// Headers about the transfer of the body that the items came in.
+/// Headers about the transfer that a call came by.
 const STALE: &[&str] = &[
     "content-length",
-    "content-type",
     "content-encoding",
     "accept-encoding",
     "expect",
@@ -39,7 +38,9 @@ pub enum AfterFailure {
 /// One call to pack. `target` must be a valid path and query, as for a call of its own.
 #[derive(Debug, Clone, Copy)]
 pub struct Item<'a> {
+    pub method: &'a Method,
     pub target: &'a str,
+    pub headers: &'a HeaderMap,
     pub body: &'a [u8],
 }
 
@@ -60,27 +61,17 @@ pub fn batch_target(target: &str) -> Option<String> {
     (root.ends_with('/') && !is_batch(target)).then(|| format!("{root}$batch"))
 }
 
-/// Packs calls so that each means what it would alone, with this `method` and these `headers`.
-pub fn pack(
-    pool_url: &str,
-    method: &Method,
-    headers: &HeaderMap,
-    items: &[Item],
-    after_failure: AfterFailure,
-) -> Packed {
+/// Packs calls so that each means what it would alone. All must act as the same user.
+pub fn pack(pool_url: &str, items: &[Item], after_failure: AfterFailure) -> Packed {
     let mut outer = HeaderMap::new();
-    let mut inner = Vec::new();
-    for (name, value) in headers {
-        let raw_name: &[u8] = name.as_ref();
+    for (name, value) in items.iter().take(1).flat_map(|first| first.headers) {
+        let is_shared = || items.iter().all(|it| it.headers.get(name) == Some(value));
         // The service ignores impersonation inside a part.
-        if is_one_of(raw_name, OUTER)
-            || Privilege::of_header(raw_name, value.as_bytes()) == Some(Privilege::Impersonation)
-        {
+        if Privilege::names_a_user(name) || OUTER.contains(&name.as_str()) && is_shared() {
             outer.append(name, value.clone());
-        } else if !is_one_of(raw_name, STALE) {
-            inner.extend([raw_name, b": ", value.as_bytes(), b"\r\n"].concat());
         }
     }
+    let on_outer: Vec<_> = outer.keys().cloned().collect();
 
     let (boundary, content_type) = fresh_boundary(items);
     outer.insert(CONTENT_TYPE, content_type);
@@ -96,34 +87,48 @@ pub fn pack(
 
     let base = pool_url.trim_end_matches('/');
     let opening = format!(
-        "--{boundary}\r\nContent-Type: application/http\r\nContent-Transfer-Encoding: binary\r\n\r\n{method} {base}"
+        "--{boundary}\r\nContent-Type: application/http\r\nContent-Transfer-Encoding: binary\r\n\r\n"
     );
     let mut body = Vec::new();
+    let mut write = |pieces: &[&[u8]]| pieces.iter().for_each(|it| body.extend_from_slice(it));
     for item in items {
-        let label: &[u8] = if item.body.is_empty() {
-            b""
-        } else {
-            b"Content-Type: application/json\r\n"
-        };
-        let target = item.target.as_bytes();
-        for piece in [
-            opening.as_bytes(),
-            target,
-            b" HTTP/1.1\r\n",
-            label,
-            &inner,
-            b"\r\n",
-            item.body,
-            b"\r\n",
-        ] {
-            body.extend_from_slice(piece);
+        let line = [
+            &opening,
+            item.method.as_str(),
+            " ",
+            base,
+            item.target,
+            " HTTP/1.1\r\n",
+        ];
+        write(&line.map(str::as_bytes));
+        for (name, value) in item.headers {
+            let is_idle = name == CONTENT_TYPE && item.body.is_empty();
+            if !is_idle && !on_outer.contains(name) && !STALE.contains(&name.as_str()) {
+                write(&[spelled(name).as_bytes(), b": ", value.as_bytes(), b"\r\n"]);
+            }
         }
+        write(&[b"\r\n", item.body, b"\r\n"]);
     }
     body.extend(format!("--{boundary}--\r\n").bytes());
     Packed {
         headers: outer,
         body,
     }
+}
+
+/// Nothing says that the service reads the names in a part in any letter case.
+fn spelled(name: &HeaderName) -> &str {
+    const USUAL: &[&str] = &[
+        "Accept",
+        "Content-Type",
+        "If-Match",
+        "If-None-Match",
+        "Prefer",
+    ];
+    let usual = USUAL
+        .iter()
+        .find(|it| it.eq_ignore_ascii_case(name.as_str()));
+    usual.map_or(name.as_str(), |it| it)
 }
 
 /// A boundary that no item holds, and the `Content-Type` that declares it.

@@ -9,21 +9,18 @@ use crate::dataverse::pack::{AfterFailure, Item};
 fn packing_puts_each_header_where_it_takes_effect() {
     let given = headers(&[
         ("CallerObjectId", "1"),
+        ("Content-Type", "application/json"),
         ("If-Match", "*"),
         ("Prefer", "return=representation"),
         ("Content-Length", "9"),
     ]);
     let items = [Item {
+        method: &Method::PATCH,
         target: "/api/data/v9.2/a(1)",
+        headers: &given,
         body: b"{ }",
     }; 2];
-    let packed = pack::pack(
-        &format!("{SERVICE}/"),
-        &Method::PATCH,
-        &given,
-        &items,
-        AfterFailure::Continue,
-    );
+    let packed = pack::pack(&format!("{SERVICE}/"), &items, AfterFailure::Continue);
     assert_eq!(packed.headers["callerobjectid"], "1");
     assert_eq!(packed.headers["prefer"], "odata.continue-on-error");
     assert!(!packed.headers.contains_key("if-match"));
@@ -35,7 +32,7 @@ fn packing_puts_each_header_where_it_takes_effect() {
         .unwrap()
         .1;
     let each = format!(
-        "PATCH {SERVICE}/api/data/v9.2/a(1) HTTP/1.1\nContent-Type: application/json\nif-match: *\nprefer: return=representation\n\n{{ }}"
+        "PATCH {SERVICE}/api/data/v9.2/a(1) HTTP/1.1\nContent-Type: application/json\nIf-Match: *\nPrefer: return=representation\n\n{{ }}"
     );
     assert_eq!(
         String::from_utf8(packed.body)
@@ -44,7 +41,7 @@ fn packing_puts_each_header_where_it_takes_effect() {
         part(&each).repeat(2) + "--b--\r\n"
     );
     assert!(
-        !pack::pack(SERVICE, &Method::PATCH, &given, &items, AfterFailure::Stop)
+        !pack::pack(SERVICE, &items, AfterFailure::Stop)
             .headers
             .contains_key("prefer")
     );

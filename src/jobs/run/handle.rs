@@ -15,7 +15,7 @@ use crate::dataverse::Links;
 use crate::jobs::context::{Context, Running};
 use crate::jobs::needs::{Hold, Needs};
 
-use crate::pool::{self, Call, Failure, Pool, StreamedAnswer, Turn, map_answer};
+use crate::pool::{self, Call, Failure, Pool, Sender, StreamedAnswer, Turn, map_answer};
 use crate::protocol::Protocol;
 use crate::store::{self, Claim, Counts, Item, ItemState, Job, Kind, Recording, Step, Store};
 use crate::wire::Problem;
@@ -140,7 +140,11 @@ impl Run {
         mut on_turn: impl FnMut(Duration),
     ) -> Delivery {
         let target = call.target.clone();
-        let mut exchange = pool.exchange(call);
+        let sender = match self.job.kind {
+            Kind::Call => Sender::Ticket,
+            Kind::Split => Sender::Split,
+        };
+        let mut exchange = pool.exchange(call, sender);
         let may_send = |pool: Option<&PoolConfig>| self.may_send(&self.context.config.load(), pool);
         while may_send(None) {
             if !self.store().is_reachable() {

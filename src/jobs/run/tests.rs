@@ -22,7 +22,12 @@ async fn a_panic_ends_its_job_with_the_items_in_flight_unknown() {
     let store = Store::open(&config.store, "test", &Background::default())
         .await
         .unwrap();
-    let pools = Pools::start(&config.pools, store.clone(), &mut Registry::default());
+    let pools = Pools::start(
+        &config.pools,
+        store.clone(),
+        crate::pack::merge::start,
+        &mut Registry::default(),
+    );
     let context = Arc::new(Context::new(store.clone(), pools.into(), config.into()));
     let new = NewJob {
         caller: "app".into(),

@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use http::HeaderValue;
+use http::header::CONTENT_TYPE;
 use tokio::sync::mpsc;
 
 use super::plan::SplitItem;
@@ -156,13 +158,18 @@ impl BatchCall {
         );
         match packing {
             Packing::Batch(probe, after_failure) if self.items.len() > 1 => {
+                let pool = self.pool.config();
+                let mut headers = batch::part_headers(&alone, &pool);
+                headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
                 let items = self.items.iter().map(|item| pack::Item {
+                    method: &alone.method,
+                    headers: &headers,
                     target: item.target.as_str(),
                     body: item.body_in_memory(),
                 });
                 batch::pack(
-                    alone,
-                    &self.pool.config(),
+                    &alone,
+                    &pool,
                     probe.batch().clone(),
                     &items.collect::<Vec<_>>(),
                     *after_failure,

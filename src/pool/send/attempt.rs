@@ -1,7 +1,7 @@
 //! Sends a call once, and tells the scheduler and the credential what came of it.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use http::Uri;
 use http::response::Parts;
@@ -11,10 +11,10 @@ use tracing::{debug, warn};
 use super::download::Download;
 use super::failure::Silence;
 use super::relay::relay;
-use super::replay::AttemptResult;
+use super::replay::{AttemptResult, Attempted};
 use super::reservation::Reservation;
 use crate::dataverse::{Operation, Refusal};
-use crate::pool::call::{Call, StreamedAnswer};
+use crate::pool::call::Call;
 use crate::pool::credentials::credential::HeldToken;
 use crate::pool::handle::Pool;
 use crate::pool::upstream::{PooledConnection, SendError};
@@ -30,12 +30,6 @@ pub struct Attempt {
     pub reservation: Reservation,
     /// An earlier attempt at this call drew a 401.
     pub was_unauthorized: bool,
-}
-
-pub struct Attempted {
-    pub outcome: AttemptResult,
-    pub answer: Option<StreamedAnswer>,
-    pub latency: Duration,
 }
 
 impl Attempt {

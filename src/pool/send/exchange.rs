@@ -6,26 +6,33 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant, SystemTime};
 
 use http::{HeaderName, HeaderValue, header};
+use http_body::Body as _;
 
-use super::attempt::{Attempt, Attempted};
+use super::attempt::Attempt;
 use super::detach::run_to_end;
 use super::failure::Failure;
-use super::replay::{Action, AttemptResult, Circumstances, Tries};
+use super::merge::describe::{Description, Sender, describe};
+use super::merge::member::{Invitation, MemberResult, MemberTerms};
+use super::merge::record_locks::RecordLock;
+use super::replay::{Action, AttemptResult, Attempted, Circumstances, Tries};
 use super::reservation::Reservation;
 use super::serial::Slot;
 use crate::config::PoolConfig;
 use crate::dataverse::retry_after;
 use crate::pool::call::{Call, Patience, StreamedAnswer};
-use crate::pool::credentials::credential::{Access, HeldToken};
+use crate::pool::credentials::credential::HeldToken;
+use crate::pool::dispatcher::Pass;
 use crate::pool::handle::Pool;
 use crate::pool::metrics::ReplayReason;
 use crate::pool::upstream::{PooledConnection, Upstream};
-use crate::schedule::{Affinity, Denial, DenialReason, Place, Request};
+use crate::schedule::{Affinity, Denial, DenialReason, Place, Request, Shape};
 use crate::wire::{Code, Problem, Repeat, root_cause};
 
 const SERVER_TIMING: HeaderName = HeaderName::from_static("server-timing");
 /// What a caller is told to wait when the upstream has named no time.
 const COME_BACK: Duration = Duration::from_secs(5);
+/// What an answer that is still on its way is taken to weigh.
+const STREAMED_BYTES: u64 = 256 << 10;
 
 pub struct Exchange {
     pool: Arc<Pool>,
@@ -39,15 +46,28 @@ pub struct Exchange {
     history: Tries,
     upstream_time: Duration,
     last_wait: Duration,
+    sender: Sender,
+    /// Found out only while calls may be merged.
+    description: Option<Description>,
+    record_lock: Option<RecordLock>,
 }
 
-/// A slot, a token and an open connection. Dropping it gives them back unused.
-pub struct Turn(Box<Attempt>, PooledConnection);
+/// The right to send a call now. Dropping it gives that up, and spends nothing.
+pub struct Turn(Way);
+
+enum Way {
+    /// A slot, a token and an open connection.
+    Alone(Box<Attempt>, PooledConnection),
+    Merged(Invitation, Shape, Arc<PoolConfig>),
+}
 
 impl Turn {
     /// The settings under which the call would be sent, which a reload may have changed since it began to wait.
     pub fn config(&self) -> &PoolConfig {
-        &self.0.reservation.upstream.config
+        match &self.0 {
+            Way::Alone(attempt, _) => &attempt.reservation.upstream.config,
+            Way::Merged(.., config) => config,
+        }
     }
 }
 
@@ -58,7 +78,7 @@ pub enum Step {
 }
 
 impl Exchange {
-    pub fn new(pool: Arc<Pool>, call: Call) -> Self {
+    fn new(pool: Arc<Pool>, call: Call, sender: Sender) -> Self {
         static CALLS: AtomicU64 = AtomicU64::new(0);
         let by_number = || Affinity::of(CALLS.fetch_add(1, Relaxed).to_be_bytes());
         let arrived = Instant::now();
@@ -72,6 +92,9 @@ impl Exchange {
             history: Tries::default(),
             upstream_time: Duration::ZERO,
             last_wait: Duration::ZERO,
+            sender,
+            description: None,
+            record_lock: None,
             call: call.into(),
             pool,
         }
@@ -83,7 +106,43 @@ impl Exchange {
             Box::pin(tokio::time::sleep_until(time.into())).await;
             self.not_before = None;
         }
-        let (mut reservation, token) = self.reservation().await.map_err(Failure::NotExecuted)?;
+        let (reservation, token) = loop {
+            let queued = Instant::now();
+            let pass = self.pass().await;
+            let now = Instant::now();
+            self.last_wait = now - queued;
+            self.pool.metrics.waited(self.call.priority, self.last_wait);
+            let setup = self.pool.setup.load();
+            match pass.map_err(|denial| Failure::NotExecuted(denial.into()))? {
+                Pass::Own(permit) => {
+                    self.place = Some(permit.place);
+                    if let Some(opened) = Reservation::open(&setup, permit, now) {
+                        break opened;
+                    }
+                }
+                Pass::Shared(invitation, merge) => {
+                    self.place = Some(invitation.place);
+                    if let Some(merge) = merge {
+                        (self.pool.packer)(self.pool.clone(), *merge);
+                    }
+                    if let Some(shape) = self.shape() {
+                        return Ok(Turn(Way::Merged(
+                            invitation,
+                            shape,
+                            setup.upstream.config.clone(),
+                        )));
+                    }
+                }
+            }
+        };
+        self.prepare(reservation, token).await
+    }
+
+    async fn prepare(
+        &mut self,
+        mut reservation: Reservation,
+        token: Option<Arc<HeldToken>>,
+    ) -> Result<Turn, Failure> {
         let uri = reservation.upstream.uri(&self.call);
         let uri = uri.map_err(|error| Failure::NotExecuted(error.into()))?;
         // Before connecting: an idle connection can block a server that takes one at a time.
@@ -104,47 +163,57 @@ impl Exchange {
             token,
             uri,
         };
-        Ok(Turn(attempt.into(), connection))
+        Ok(Turn(Way::Alone(attempt.into(), connection)))
     }
 
-    async fn reservation(&mut self) -> Result<(Reservation, Option<Arc<HeldToken>>), Problem> {
-        loop {
-            let queued = Instant::now();
-            let request = Request {
-                affinity: self.affinity,
-                caller: &self.call.caller,
-                priority: self.call.priority,
-                unmarked: self.call.unmarked,
-                operations: self.call.operations,
-                deadline: self.deadline,
-                place: self.place,
-                replay: self.place.is_some(),
-            };
-            let granted = self.pool.dispatcher.acquire(request).await;
-            let now = Instant::now();
-            self.last_wait = now - queued;
-            self.pool.metrics.waited(self.call.priority, self.last_wait);
-            let permit = granted?;
-            self.place = Some(permit.place);
-
-            // A reload or a refused token can overtake a grant. Then the call asks again.
-            let setup = self.pool.setup.load();
-            let Some(credential) = setup.credentials.get(&permit.credential) else {
-                continue;
-            };
-            let token = match credential.access(now) {
-                Access::Open => None,
-                Access::Bearer(token) => Some(token),
-                Access::Withdrawn => continue,
-            };
-            let reservation = Reservation {
-                upstream: setup.upstream.clone(),
-                credential: credential.clone(),
-                serial: None,
-                permit,
-            };
-            return Ok((reservation, token));
+    async fn pass(&mut self) -> Result<Pass, Denial> {
+        if self.pool.dispatcher.may_merge() || self.pool.record_locks.any() {
+            Box::pin(self.prepare_to_merge()).await?;
         }
+        let request = Request {
+            affinity: self.affinity,
+            caller: &self.call.caller,
+            priority: self.call.priority,
+            unmarked: self.call.unmarked,
+            operations: self.call.operations,
+            deadline: self.deadline,
+            place: self.place,
+            replay: self.place.is_some(),
+            mergeable: (self.description)
+                .filter(|it| it.record.is_none() || self.record_lock.is_some())
+                .and_then(|it| it.mergeable),
+        };
+        self.pool.dispatcher.acquire(request).await
+    }
+
+    async fn prepare_to_merge(&mut self) -> Result<(), Denial> {
+        let described = || describe(&self.call, self.sender, &self.pool.config());
+        let description = self.description.get_or_insert_with(described);
+        let Some(record) = description.record.filter(|_| self.record_lock.is_none()) else {
+            return Ok(());
+        };
+        let lock = self.pool.record_locks.lock(&self.call, record);
+        self.record_lock = Some(match self.deadline {
+            None => lock.await,
+            Some(deadline) => tokio::time::timeout_at(deadline.into(), lock)
+                .await
+                .or(Err(Denial {
+                    reason: DenialReason::QueueTimeout,
+                    retry_after: Duration::from_secs(1),
+                }))?,
+        });
+        Ok(())
+    }
+
+    fn shape(&self) -> Option<Shape> {
+        Some(self.description?.mergeable?.shape)
+    }
+
+    /// It keeps its record's lock until it leaves, so no later write gets ahead of it.
+    fn stay_alone(&mut self) {
+        self.description
+            .iter_mut()
+            .for_each(|it| it.mergeable = None);
     }
 
     /// The slot is kept between tries, so that no later call gets ahead in a serial pool.
@@ -178,11 +247,25 @@ impl Exchange {
     /// Sends the call once. If the future is dropped, the attempt still runs to its end and keeps
     /// its slot, since the upstream is still working on it.
     pub async fn send(&mut self, turn: Turn) -> Step {
+        let attempted = match turn.0 {
+            Way::Alone(attempt, connection) => {
+                self.record_lock = None;
+                let attempted = run_to_end(attempt.run(connection)).await;
+                self.learn_cost(&attempted);
+                attempted
+            }
+            Way::Merged(invitation, shape, config) => {
+                match Box::pin(self.join(invitation, shape, config)).await {
+                    Some(attempted) => attempted,
+                    None => return Step::Again,
+                }
+            }
+        };
         let Attempted {
             outcome,
             mut answer,
             latency,
-        } = run_to_end(turn.0.run(turn.1)).await;
+        } = attempted;
         self.upstream_time += latency;
 
         let action = self.decide(outcome);
@@ -198,6 +281,45 @@ impl Exchange {
             (Action::Relay | Action::Replay(_), Some(answer)) => Ok(answer),
             (_, answer) => Err(self.failure(outcome, answer)),
         })
+    }
+
+    /// `None` if the call did not run.
+    async fn join(
+        &mut self,
+        invitation: Invitation,
+        shape: Shape,
+        config: Arc<PoolConfig>,
+    ) -> Option<Attempted> {
+        let terms = MemberTerms {
+            config,
+            was_unauthorized: self.history.was_unauthorized,
+            _record: self.record_lock.clone(),
+        };
+        match invitation.join(self.call.clone(), shape, terms).await {
+            MemberResult::NotSent => None,
+            MemberResult::SendAlone => {
+                self.stay_alone();
+                None
+            }
+            MemberResult::Attempted(attempted) => {
+                // This very call may be what broke the batch.
+                if matches!(attempted.outcome, AttemptResult::Silent(_)) {
+                    self.stay_alone();
+                }
+                Some(attempted)
+            }
+        }
+    }
+
+    fn learn_cost(&self, attempted: &Attempted) {
+        if let Some(shape) = self.shape()
+            && let (AttemptResult::Answered, Some(answer)) = (attempted.outcome, &attempted.answer)
+        {
+            // A small answer is here whole.
+            let bytes = answer.body().size_hint().exact().unwrap_or(STREAMED_BYTES);
+            (self.pool.dispatcher)
+                .update(|s, _| s.learn_costs(&[(shape, bytes)], attempted.latency));
+        }
     }
 
     fn decide(&mut self, outcome: AttemptResult) -> Action {
@@ -306,7 +428,7 @@ impl Pool {
         self: &Arc<Self>,
         call: Call,
     ) -> impl Future<Output = Result<StreamedAnswer, Failure>> + use<> {
-        let mut exchange = self.exchange(call);
+        let mut exchange = self.exchange(call, Sender::Caller);
         async move {
             loop {
                 let turn = exchange.turn().await?;
@@ -318,7 +440,7 @@ impl Pool {
     }
 
     /// The steps of [`Self::send`], for a sender that keeps a record between them.
-    pub fn exchange(self: &Arc<Self>, call: Call) -> Exchange {
-        Exchange::new(self.clone(), call)
+    pub fn exchange(self: &Arc<Self>, call: Call, sender: Sender) -> Exchange {
+        Exchange::new(self.clone(), call, sender)
     }
 }

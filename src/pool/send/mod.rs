@@ -5,6 +5,7 @@ mod detach;
 mod download;
 mod exchange;
 mod failure;
+pub(super) mod merge;
 mod probe;
 mod relay;
 mod replay;
@@ -13,5 +14,8 @@ mod serial;
 
 pub use self::exchange::{Exchange, Step, Turn};
 pub use self::failure::{Failure, Silence, map_answer};
+pub use self::merge::describe::Sender;
+pub use self::merge::member::{Member, MemberResult};
 pub(super) use self::probe::start_probing;
+pub use self::replay::{AttemptResult, Attempted};
 pub(super) use self::serial::free_lapsed_slots;

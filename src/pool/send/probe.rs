@@ -9,7 +9,6 @@ use tracing::info;
 use super::reservation::Reservation;
 use crate::background::{restarting, unless_panicked};
 use crate::dataverse::{DELAY_PROBE, Refusal};
-use crate::pool::credentials::credential::Access;
 use crate::pool::dispatcher::{Dispatcher, Permit};
 use crate::pool::handle::Pool;
 use crate::schedule::ProbeResult;
@@ -33,16 +32,8 @@ async fn keep_probing(dispatcher: Dispatcher, pool: Weak<Pool>) {
 
 async fn probe(pool: &Weak<Pool>, permit: Permit) -> Option<ProbeResult> {
     let setup = pool.upgrade()?.setup.load_full();
-    let credential = setup.credentials.get(&permit.credential)?;
-    let Access::Bearer(token) = credential.access(Instant::now()) else {
-        return None;
-    };
-    let mut reservation = Reservation {
-        upstream: setup.upstream.clone(),
-        credential: credential.clone(),
-        serial: None,
-        permit,
-    };
+    let (mut reservation, token) = Reservation::open(&setup, permit, Instant::now())?;
+    let (token, credential) = (token?, reservation.credential.clone());
     reservation.permit.spend();
     let request = setup.upstream.own_request(DELAY_PROBE);
     let asked = setup

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::failure::Silence;
+use crate::pool::call::StreamedAnswer;
 use crate::pool::metrics::ReplayReason;
 use crate::wire::{Backoff, Repeat};
 
@@ -31,6 +32,12 @@ pub enum AttemptResult {
     NeverSent,
     /// Sent, and perhaps executed.
     Silent(Silence),
+}
+
+pub struct Attempted {
+    pub outcome: AttemptResult,
+    pub answer: Option<StreamedAnswer>,
+    pub latency: Duration,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

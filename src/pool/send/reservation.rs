@@ -1,13 +1,15 @@
 //! What a call holds until the upstream is done with it.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use http::HeaderMap;
 use tracing::info;
 
 use super::serial::Slot;
-use crate::pool::credentials::credential::Credential;
+use crate::pool::credentials::credential::{Access, Credential, HeldToken};
 use crate::pool::dispatcher::Permit;
+use crate::pool::handle::Setup;
 use crate::pool::upstream::Upstream;
 use crate::schedule::{Feedback, Throttle};
 
@@ -20,6 +22,27 @@ pub struct Reservation {
 }
 
 impl Reservation {
+    /// With the token to send. `None` if a reload or a refused token has overtaken the permit.
+    pub fn open(
+        setup: &Setup,
+        permit: Permit,
+        now: Instant,
+    ) -> Option<(Self, Option<Arc<HeldToken>>)> {
+        let credential = setup.credentials.get(&permit.credential)?;
+        let token = match credential.access(now) {
+            Access::Open => None,
+            Access::Bearer(token) => Some(token),
+            Access::Withdrawn => return None,
+        };
+        let reservation = Self {
+            upstream: setup.upstream.clone(),
+            credential: credential.clone(),
+            serial: None,
+            permit,
+        };
+        Some((reservation, token))
+    }
+
     /// Whether the call may leave now. From then on it counts as sent.
     pub async fn depart(&mut self) -> bool {
         if let Some(slot) = &mut self.serial

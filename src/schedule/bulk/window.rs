@@ -113,7 +113,7 @@ struct Load {
 pub struct BulkCall {
     at: Seconds,
     area: f64,
-    operations: usize,
+    pub operations: usize,
     enrolment: Enrolment,
 }
 

@@ -6,7 +6,7 @@ use super::database::{DatabaseRules, Probe};
 use super::outcome::{Outcome, at_least, at_most};
 use super::scenario::Shape::{Poisson, Waves, Workers};
 use super::scenario::{Load, Route, Scenario};
-use crate::schedule::Priority;
+use crate::schedule::{Priority, Share};
 
 const WINDOW: f64 = 300.0;
 /// People have the database to themselves until this second.
@@ -155,4 +155,81 @@ fn probes_are_few_and_go_only_while_bulk_work_waits() {
     assert!(run.probes.windows(2).all(|it| it[1] - it[0] >= 0.25));
     let settled = run.probes.iter().filter(|at| (30.0..50.0).contains(*at));
     at_most(settled.count() as f64 / 20.0, 3.3);
+}
+
+#[test]
+fn databases_of_any_size_are_filled_and_not_crowded() {
+    // One slot of a tiny database is a large part of it, both to take and to leave.
+    let sizes = [
+        (4, 1.9, 0.7),
+        (8, 1.5, 0.7),
+        (50, 1.5, 0.85),
+        (200, 1.5, 0.85),
+    ];
+    for (slots, slowdown, used) in sizes {
+        for run in runs(environment(slots)) {
+            at_most(run.slowdown(START..END), slowdown);
+            at_least(run.database_use(START + 15.0..END), used);
+        }
+    }
+}
+
+#[test]
+fn without_a_telling_probe_throughput_keeps_the_queue_short() {
+    for probe in [Probe::Cached, Probe::Refused] {
+        for run in runs(environment(24).with(|it| it.database.probe = probe)) {
+            at_most(run.slowdown(START..END), 2.5);
+            at_least(run.database_use(START + 15.0..END), 0.85);
+        }
+    }
+}
+
+#[test]
+fn bulk_work_goes_on_while_the_database_is_slow_and_recovers_with_it() {
+    let slow_for_a_minute =
+        |it: &mut Scenario| (it.database.slow, it.windows) = (40.0..100.0, 160.0 / WINDOW);
+    for run in runs(environment(24).with(slow_for_a_minute)) {
+        at_least(run.database_use(40.0..100.0), 0.25);
+        at_least(run.database_use(115.0..160.0), 0.85);
+        at_most(run.slowdown(105.0..160.0), 1.5);
+    }
+}
+
+#[test]
+fn bulk_work_takes_what_another_load_leaves() {
+    let beside = |rate| {
+        let other = Load::new(Poisson(rate), 0.2).via(Route::Direct(5));
+        let shared = environment(24).load(during(other, 30.0..END));
+        runs(shared.with(|it| it.outsiders = 1))
+    };
+    for run in beside(60.0) {
+        at_most(run.slowdown(40.0..END), 1.5);
+        at_least(run.database_use(40.0..END), 0.8);
+    }
+    // This one crowds the database by itself.
+    for run in beside(110.0) {
+        at_least(run.count(2, 40.0 / WINDOW) as f64, 40.0);
+    }
+}
+
+#[test]
+fn replicas_share_the_database_without_talking() {
+    let third = Share {
+        slots: 17,
+        requests: 1.0 / 3.0,
+        execution: 1.0 / 3.0,
+        ceiling: None,
+    };
+    for load in [split(), callers()] {
+        let replicas = environment(24).with(|it| it.gateways = vec![third; 3]);
+        let run = (0..3)
+            .fold(replicas, |it, n| it.load(load.via(Route::Gateway(n))))
+            .run(0);
+        at_most(run.slowdown(START..END), 1.5);
+        at_least(run.database_use(START..END), 0.85);
+        let counts = [1, 2, 3].map(|load| run.count(load, 30.0 / WINDOW) as f64);
+        for count in counts {
+            at_least(count, 0.15 * counts.iter().sum::<f64>());
+        }
+    }
 }

@@ -38,6 +38,7 @@ impl Pool {
             priority: Priority::Interactive,
             unmarked: false,
             operations: 1,
+            mergeable: None,
             deadline: max_wait.map(|wait| self.now + secs(wait)),
             place: None,
             replay: false,

@@ -109,6 +109,7 @@ impl Trial {
             priority,
             unmarked: caller != "a",
             operations: 1,
+            mergeable: None,
             deadline,
             place,
             replay: place.is_some(),

@@ -5,6 +5,7 @@ mod crowding;
 mod database;
 mod decisions;
 mod invariants;
+mod merging;
 mod outcome;
 mod scenario;
 mod service;

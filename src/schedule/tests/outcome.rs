@@ -11,6 +11,8 @@ pub struct Served {
     pub admitted: f64,
     pub answered: f64,
     pub work: f64,
+    /// The calls that its request carried.
+    pub batch: usize,
 }
 
 pub struct Outcome {
@@ -36,7 +38,7 @@ impl Outcome {
             served: Vec::new(),
             throttles: 0,
             refused: 0,
-            peaks: vec![0; scenario.users],
+            peaks: vec![0; scenario.users + scenario.outsiders],
             probes: Vec::new(),
             database_work: Vec::new(),
         }

@@ -9,6 +9,8 @@ use crate::schedule::{Discipline, Limits, Priority, Settings, Share};
 #[derive(Clone, Debug)]
 pub struct Scenario {
     pub users: usize,
+    /// Further users, whom only other programs have.
+    pub outsiders: usize,
     pub rules: Rules,
     pub database: DatabaseRules,
     pub settings: Settings,
@@ -47,6 +49,7 @@ impl Scenario {
     pub fn new(requests: u64, window: f64) -> Self {
         Self {
             users: 5,
+            outsiders: 0,
             rules: Rules {
                 concurrency: 52,
                 requests,
@@ -61,6 +64,7 @@ impl Scenario {
             database: DatabaseRules::default(),
             settings: Settings {
                 bulk_window: true,
+                longest_batch: Some(Duration::from_secs(1)),
                 ..settings(52, Some(requests), window)
             },
             gateways: vec![Share::WHOLE],
@@ -101,6 +105,7 @@ pub fn settings(concurrency: u32, requests: Option<u64>, window: f64) -> Setting
         max_queue: 10_000,
         discipline: Discipline::EvenShares,
         bulk_window: false,
+        longest_batch: None,
     }
 }
 
@@ -111,6 +116,7 @@ pub struct Load {
     pub route: Route,
     pub priority: Priority,
     pub unmarked: bool,
+    pub mergeable: bool,
     /// The operations of a call, which queue for the database one after another.
     pub parts: u32,
     /// How long an operation takes the database...
@@ -150,6 +156,7 @@ impl Load {
             route: Route::Gateway(0),
             priority: Priority::Interactive,
             unmarked: false,
+            mergeable: false,
             parts: 1,
             work,
             outlier: 1.0,
@@ -169,6 +176,13 @@ impl Load {
     pub fn unmarked(self) -> Self {
         Self {
             unmarked: true,
+            ..self
+        }
+    }
+
+    pub fn mergeable(self) -> Self {
+        Self {
+            mergeable: true,
             ..self
         }
     }

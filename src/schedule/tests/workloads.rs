@@ -2,7 +2,7 @@
 
 use super::outcome::{Outcome, at_least, at_most};
 use super::scenario::Shape::{Poisson, Waves, Workers};
-use super::scenario::{Load, Route, Scenario};
+use super::scenario::{Load, Route, Scenario, Stall};
 use super::service::Headers;
 use crate::schedule::Share;
 
@@ -174,16 +174,16 @@ fn without_headers_the_execution_budget_is_learned_from_the_first_throttle() {
 #[test]
 fn interactive_stay_fast_under_bulk_load() {
     let shapes = [
-        (Scenario::scaled(), 0.25),
-        (Scenario::real(), 0.25),
-        (users(1, Scenario::scaled()), 0.25),
-        (users(20, Scenario::scaled()), 0.25),
-        (users(2, Scenario::scaled()), 0.05),
-        (users(2, Scenario::scaled()), 0.5),
+        (Scenario::scaled(), 0.25, 0.97),
+        (Scenario::real(), 0.25, 0.97),
+        (users(1, Scenario::scaled()), 0.25, 0.97),
+        (users(20, Scenario::scaled()), 0.25, 0.93),
+        (users(2, Scenario::scaled()), 0.05, 0.97),
+        (users(2, Scenario::scaled()), 0.5, 0.97),
     ];
-    for (scenario, part) in shapes {
+    for (scenario, part, floor) in shapes {
         for run in mixed(scenario, part, Load::new(Workers(300), 0.03)) {
-            at_least(run.request_use(1.0), 0.9);
+            at_least(run.request_use(1.0), floor);
         }
     }
 }
@@ -344,5 +344,52 @@ fn several_web_servers_fail_no_caller() {
     assert_sustains(three_servers().load(quick_calls()));
     for run in runs(heavy(three_servers())) {
         at_least(run.execution_use(0.0), 2.0);
+    }
+}
+
+#[test]
+fn uneven_calls_that_are_charged_on_arrival_draw_no_throttle() {
+    let uneven = heavy(users(2, Scenario::scaled())).with(|it| {
+        (it.loads[0].work, it.loads[0].outlier) = (0.1, 15.0);
+        it.rules.charge_up_front = true;
+    });
+    for run in runs(uneven) {
+        assert_eq!(run.throttles, 0);
+        at_least(run.execution_use(0.0), 0.86);
+    }
+}
+
+#[test]
+fn after_a_restart_without_headers_the_execution_budget_is_learned_anew() {
+    let load = Load::new(Workers(200), 0.4);
+    for at in [0.5, 1.3] {
+        let restarted = Scenario::scaled().with(|it| {
+            it.gateways.push(Share::WHOLE);
+            (it.rules.charge, it.rules.headers, it.windows) = (0.5, Headers::Absent, 6.0);
+        });
+        let after = load.during(at + 0.1, 9.0).via(Route::Gateway(1));
+        for run in runs(restarted.load(load.during(0.0, at)).load(after)) {
+            at_least(run.execution_use(0.0), 0.9);
+            at_least(run.execution_use(3.0), 0.8);
+        }
+    }
+}
+
+#[test]
+fn a_stall_of_the_machine_draws_no_throttle() {
+    for (at, length) in [(0.3, 1.0), (2.0, 0.3), (4.1, 1.0), (6.0, 2.0), (7.5, 5.0)] {
+        for service_too in [false, true] {
+            let stalling = Scenario::new(6000, 4.0).with(|it| {
+                (it.users, it.windows, it.jitter) = (1, 5.0, 0.0);
+                it.stall = Some(Stall {
+                    at,
+                    length,
+                    service_too,
+                });
+            });
+            for run in runs(stalling.load(Load::new(Workers(90), 0.1))) {
+                assert_eq!(run.throttles, 0, "at {at} for {length}");
+            }
+        }
     }
 }

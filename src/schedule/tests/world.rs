@@ -8,8 +8,8 @@ use super::outcome::{Outcome, Served};
 use super::scenario::{Route, Scenario, Shape};
 use super::service::Counters;
 use crate::schedule::{
-    Admission, Affinity, Denial, Feedback, Grant, Place, ProbeResult, Request, Scheduler, Share,
-    TokenState,
+    Admission, Affinity, Denial, Feedback, Grant, Mergeable, Place, ProbeResult, Request,
+    Scheduler, Shape as CallShape, Share, TokenState,
 };
 
 const MAX_WAIT: f64 = 90.0;
@@ -32,6 +32,8 @@ struct Call {
 /// A call on its way to the service or back.
 struct Trip {
     call: Call,
+    /// The calls that are merged with it.
+    company: Vec<(Call, Place)>,
     user: usize,
     server: usize,
     /// With the gateway that gave it.
@@ -101,7 +103,7 @@ impl Scenario {
             events: BTreeMap::new(),
             created: 0,
             gateways: self.gateways.iter().enumerate().map(gateway).collect(),
-            counters: (0..self.users).map(servers).collect(),
+            counters: (0..self.users + self.outsiders).map(servers).collect(),
             database: Database::new(&self.database),
             outcome: Outcome::new(self),
         };
@@ -149,7 +151,7 @@ impl World<'_> {
             Event::Retry(load) => self.go_on(load),
             Event::Arrive(mut trip) => {
                 let counters = &mut self.counters[trip.user][trip.server];
-                match counters.admit(self.now, rules, trip.call.work * f64::from(trip.call.parts)) {
+                match counters.admit(self.now, rules, trip.call.work * f64::from(trip.parts_left)) {
                     Ok(()) => {
                         self.outcome.peaks[trip.user] =
                             self.outcome.peaks[trip.user].max(counters.running);
@@ -251,13 +253,14 @@ impl World<'_> {
         };
         match load.route {
             Route::Gateway(gateway) => self.submit(gateway, call, None),
-            Route::Direct(user) => self.send(call, user, None),
+            Route::Direct(user) => self.send(call, Vec::new(), user, None),
         }
     }
 
     fn submit(&mut self, gateway: usize, call: Call, place: Option<Place>) {
         let index = call.load.expect("probes are not submitted");
         let load = self.scenario.loads[index];
+        let is_described = load.mergeable && self.gateways[gateway].scheduler.may_merge();
         let request = Request {
             affinity: call.affinity,
             caller: &index.to_string(),
@@ -267,6 +270,11 @@ impl World<'_> {
             deadline: Some(self.instant(call.born + MAX_WAIT)),
             place,
             replay: place.is_some(),
+            mergeable: is_described.then_some(Mergeable {
+                group: 0,
+                shape: CallShape(index as u64),
+                bytes: 100,
+            }),
         };
         let now = self.instant(self.now);
         match self.gateways[gateway]
@@ -296,11 +304,23 @@ impl World<'_> {
         self.forward(gateway, call, grant);
     }
 
-    fn forward(&mut self, gateway: usize, call: Call, grant: Grant) {
-        self.send(call, grant.credential().index(), Some((gateway, grant)));
+    fn forward(&mut self, gateway: usize, call: Call, mut grant: Grant) {
+        let company = self.gateways[gateway].scheduler.take_company(&mut grant);
+        self.send(
+            call,
+            company,
+            grant.credential().index(),
+            Some((gateway, grant)),
+        );
     }
 
-    fn send(&mut self, call: Call, user: usize, grant: Option<(usize, Grant)>) {
+    fn send(
+        &mut self,
+        call: Call,
+        company: Vec<(Call, Place)>,
+        user: usize,
+        grant: Option<(usize, Grant)>,
+    ) {
         let server = self.random.usize(..self.scenario.rules.servers);
         self.travel(Event::Arrive(Trip {
             call,
@@ -308,21 +328,25 @@ impl World<'_> {
             server,
             grant,
             admitted: f64::NAN,
-            parts_left: call.parts,
+            parts_left: call.parts + company.len() as u32,
+            company,
         }));
     }
 
     fn answer(&mut self, trip: Trip, feedback: Feedback) {
         let Trip { call, admitted, .. } = trip;
         let throttled = feedback.throttle.is_some();
+        let batch = trip.company.len() + 1;
+        let calls = || [call].into_iter().chain(trip.company.iter().map(|it| it.0));
         if let Some(load) = call.load.filter(|_| !throttled) {
-            self.outcome.served.push(Served {
+            self.outcome.served.extend(calls().map(|call| Served {
                 load,
                 born: call.born,
                 admitted,
                 answered: self.now,
                 work: call.work * f64::from(call.parts),
-            });
+                batch,
+            }));
         }
         let Some((gateway, mut grant)) = trip.grant else {
             return;
@@ -342,10 +366,17 @@ impl World<'_> {
             return self.drive(gateway);
         };
         if throttled {
-            return self.submit(gateway, call, Some(place));
+            for (call, place) in [(call, place)].into_iter().chain(trip.company) {
+                self.submit(gateway, call, Some(place));
+            }
+            return;
+        }
+        if self.scenario.loads[load].mergeable {
+            let latency = Duration::from_secs_f64(self.now - admitted);
+            scheduler.learn_costs(&vec![(CallShape(load as u64), 100); batch], latency);
         }
         self.drive(gateway);
-        self.go_on(load);
+        (0..batch).for_each(|_| self.go_on(load));
     }
 
     fn refuse(&mut self, call: Call, refusal: Denial) {

@@ -9,6 +9,7 @@ mod grants;
 mod keys;
 #[cfg(target_os = "linux")]
 mod memory;
+mod merging;
 mod never_twice;
 mod order;
 mod packing;

@@ -128,7 +128,7 @@ async fn a_pools_headers_join_the_calls_and_reach_packed_items() {
         "the batch must stop at a failure"
     );
     for line in [
-        &format!("prefer: {preferences}"),
+        &format!("Prefer: {preferences}"),
         "mscrm.suppressduplicatedetection: false",
     ] {
         assert_eq!(text(packed).matches(line).count(), 2, "{line}");

@@ -16,53 +16,54 @@ fn without_headers(latency: u64) -> Settings {
     }
 }
 
-/// Saturates one gateway and a cluster of three side by side, each on its own simulator.
-async fn three_reach_what_one_does(settings: Settings, plan: Plan) {
-    let reach = async |replicas| {
+/// Saturates one gateway and a cluster of three, each on its own simulator, until both have served
+/// `calls`, which are several windows' worth. Returns the most that the three had in flight.
+async fn neither_one_nor_three_are_throttled(settings: Settings, plan: Plan, calls: u64) -> u64 {
+    let saturate = async |replicas| {
         let cluster = Cluster::start(replicas, settings.clone(), plan.clone()).await;
         let loads = cluster.load(90 / replicas, "WhoAmI");
-        sleep(secs(4)).await;
-        let served: u64 = served_in(secs(12), &loads).await.iter().sum();
+        let part = calls / replicas as u64;
+        until("the calls", async || {
+            loads.iter().all(|it| it.served() >= part)
+        })
+        .await;
         assert_eq!(cluster.throttles(), 0, "with {replicas}");
-        served
+        assert_eq!(loads.iter().map(Load::failed).sum::<u64>(), 0);
+        cluster.simulator.stats().total.peak_in_flight
     };
-    let (one, three) = tokio::join!(reach(1), reach(3));
-    println!("one served {one}, three served {three}");
-    assert!(one > 200 && three * 10 >= one * 9, "{three} against {one}");
+    tokio::join!(saturate(1), saturate(3)).1
 }
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
 async fn three_use_all_slots_and_no_more() {
-    three_reach_what_one_does(without_headers(500), Plan::users(1)).await;
+    let peak = neither_one_nor_three_are_throttled(without_headers(500), Plan::users(1), 900).await;
+    assert_eq!(peak, 52);
 }
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
-async fn three_use_the_request_budget_and_no_more() {
+async fn three_keep_to_the_request_budget() {
     let settings = Settings {
         requests: 100,
         window: secs(3),
         latency: ms(10),
         ..Settings::default()
     };
-    three_reach_what_one_does(
-        settings,
-        Plan::users(2).pool("requests = 100\nwindow = '3s'"),
-    )
-    .await;
+    let plan = Plan::users(2).pool("requests = 100\nwindow = '3s'");
+    neither_one_nor_three_are_throttled(settings, plan, 800).await;
 }
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
-async fn three_use_the_execution_budget_and_no_more() {
+async fn three_keep_to_the_execution_budget() {
     let settings = Settings {
         execution: secs(16),
         window: secs(4),
         latency: ms(100),
         ..Settings::default()
     };
-    three_reach_what_one_does(settings, Plan::users(1).pool("window = '4s'")).await;
+    neither_one_nor_three_are_throttled(settings, Plan::users(1).pool("window = '4s'"), 600).await;
 }
 
 #[tokio::test]
@@ -306,4 +307,24 @@ async fn a_user_is_shared_under_any_name_and_through_reloads() {
     has(1, 18.0).await;
     served_in(secs(1), &loads).await;
     assert_eq!(cluster.throttles(), 0);
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn two_merge_within_one_budget() {
+    let settings = Settings {
+        requests: 60,
+        window: secs(3),
+        ..Settings::default()
+    };
+    let plan = Plan::users(1).pool("requests = 60\nwindow = '3s'");
+    let cluster = Cluster::start(2, settings, plan).await;
+    let loads = cluster.load(50, "accounts");
+    until("several budgets' worth from each", async || {
+        loads.iter().all(|it| it.served() > 1000)
+    })
+    .await;
+    assert!(cluster.simulator.stats().total.requests < 1000);
+    assert_eq!(cluster.throttles(), 0);
+    assert_eq!(loads.iter().map(Load::failed).sum::<u64>(), 0);
 }

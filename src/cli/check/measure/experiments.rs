@@ -124,11 +124,12 @@ async fn same_in_batch(reader: &Reader<'_>, pool: &PoolConfig, resource: &str) -
     let (alone, _) = reader.get(resource).await?;
     let alone = json(&alone)?;
     let item = Item {
+        method: &Method::GET,
+        headers: &HeaderMap::new(),
         target: &format!("{ROOT}{resource}"),
         body: b"",
     };
-    let (url, headers) = (pool.url.as_str(), HeaderMap::new());
-    let packed = pack::pack(url, &Method::GET, &headers, &[item], AfterFailure::Continue);
+    let packed = pack::pack(pool.url.as_str(), &[item], AfterFailure::Continue);
     let mut request = reader.upstream.own_request("$batch").method(Method::POST);
     request.headers_mut()?.extend(packed.headers);
     let (answer, _) = reader
