@@ -12,7 +12,7 @@ use sqlx::{AssertSqlSafe, Connection, Executor, PgConnection};
 use tempfile::TempDir;
 use url::Url;
 
-use crate::support::gateway::{KEY, dvgate_with};
+use crate::support::gateway::{KEY, Launch};
 use crate::support::process::{Cores, Server};
 use crate::support::table::{heading, row};
 
@@ -248,7 +248,12 @@ impl Site {
     /// Returns once the replica answers.
     async fn add_replica(&mut self) -> Result<()> {
         let upstream = self.simulator.url();
-        let replica = dvgate_with(&self.top, Cores::ANY, &upstream, USERS, &self.pool).await?;
+        let launch = Launch {
+            top: &self.top,
+            pool: &self.pool,
+            ..Launch::new(Cores::ANY, &upstream, USERS)
+        };
+        let replica = launch.start().await?;
         let first = self
             .client
             .get(format!("{}/api/data/v9.2/WhoAmI", replica.url()));

@@ -1,4 +1,4 @@
-//! Callers. Each call creates a row, so that a lost or repeated write shows in the count.
+//! Callers. Their calls create rows, so that a lost or repeated write shows in the count.
 
 use std::ops::Range;
 use std::time::Duration;
@@ -7,9 +7,11 @@ use dvgate::simulator::LATENCY_HEADER;
 use futures_util::future::join_all;
 use reqwest::{Client, StatusCode};
 use tokio::time::{Instant, sleep, sleep_until};
+use uuid::Uuid;
 
 /// A caller that is still being throttled after this long gives up.
 const PATIENCE: Duration = Duration::from_secs(30);
+const POLL: Duration = Duration::from_millis(50);
 
 #[derive(Clone, Copy)]
 pub enum Shape {
@@ -30,7 +32,18 @@ pub enum Role {
 }
 
 #[derive(Clone, Copy)]
+pub enum Call {
+    /// A create that tells the simulator what it costs, in a header that keeps it from being merged.
+    TimedCreate,
+    Create,
+    /// A create with a ticket, which is polled until it has ended.
+    Ticket,
+    Read,
+}
+
+#[derive(Clone, Copy)]
 pub struct Load {
+    pub call: Call,
     pub shape: Shape,
     pub role: Role,
     /// The seconds that a call takes the service...
@@ -44,6 +57,7 @@ pub struct Load {
 impl Load {
     pub fn new(shape: Shape, work: f64) -> Self {
         Self {
+            call: Call::TimedCreate,
             shape,
             role: Role::Interactive,
             work,
@@ -70,6 +84,8 @@ pub struct Caller {
     pub base: String,
     pub token: String,
     pub origin: Instant,
+    /// A contact that exists.
+    pub row: Uuid,
     pub load: Load,
 }
 
@@ -142,16 +158,28 @@ impl Caller {
 
     /// A 429 fails with its `Retry-After`.
     async fn attempt(&self, work: f64) -> Result<(), Option<Duration>> {
-        let mut request = self
-            .client
-            .post(format!("{}/api/data/v9.2/accounts", self.base))
-            .bearer_auth(&self.token)
-            .header(LATENCY_HEADER, format!("{:.0}ms", work * 1e3))
-            .json(&serde_json::json!({ "name": "Contoso" }));
+        let root = format!("{}/api/data/v9.2", self.base);
+        let create = || {
+            let request = self.client.post(format!("{root}/accounts"));
+            request.json(&serde_json::json!({ "name": "Contoso" }))
+        };
+        let request = match self.load.call {
+            Call::TimedCreate => create().header(LATENCY_HEADER, format!("{:.0}ms", work * 1e3)),
+            Call::Create => create(),
+            Call::Ticket => create().header("dvgate-async", "true"),
+            Call::Read => self.client.get(format!("{root}/contacts({})", self.row)),
+        };
+        let mut request = request.bearer_auth(&self.token);
         if self.load.role == Role::Bulk {
             request = request.header("dvgate-priority", "bulk");
         }
-        let answer = request.send().await.map_err(|_| None)?;
+        let mut answer = request.send().await.map_err(|_| None)?;
+        while answer.status() == StatusCode::ACCEPTED {
+            let ticket = answer.headers().get("location").ok_or(None)?;
+            let poll = self.client.get(ticket.to_str().map_err(|_| None)?);
+            sleep(POLL).await;
+            answer = poll.send().await.map_err(|_| None)?;
+        }
         let status = answer.status();
         let retry_after = answer
             .headers()

@@ -8,8 +8,11 @@
 //! ```
 
 mod chart;
+mod environment;
+mod figures;
 mod jobs;
 mod load;
+mod merging;
 mod overhead;
 mod peers;
 mod run;
@@ -39,6 +42,14 @@ struct Args {
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Section {
+    /// A program that sends one call a record
+    Merging,
+    /// The same over the real window, which takes five minutes
+    RealWindow,
+    /// A database that fills
+    Database,
+    /// Budgets that are larger than documented
+    Budgets,
     Burst,
     Sustained,
     Heavy,
@@ -66,8 +77,14 @@ async fn main() -> Result<()> {
     } else {
         &Contender::ALL
     };
+    // nginx has no queue for each user, so these workloads leave it out.
+    let queueing = &contenders[contenders.len().saturating_sub(2)..];
     for section in sections {
         match section {
+            Section::Merging => merging::scaled().await?,
+            Section::RealWindow => merging::real().await?,
+            Section::Database => environment::database(queueing).await?,
+            Section::Budgets => environment::budgets(queueing).await?,
             Section::Burst => workloads::burst(contenders).await?,
             Section::Sustained => workloads::sustained(contenders).await?,
             Section::Heavy => workloads::heavy(contenders).await?,

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 
 use crate::peers::haproxy;
-use crate::support::gateway::{KEY, dvgate};
+use crate::support::gateway::{KEY, Launch};
 use crate::support::nginx::{nginx, nginx_proxy};
 use crate::support::process::{Cores, Server, free_address};
 use crate::support::table;
@@ -134,7 +134,12 @@ pub async fn run() -> Result<()> {
     let upstream = upstream().await?;
     let gateway = async |cores, users, settings| {
         let settings = format!("requests = 1_000_000_000\n{settings}");
-        let server = dvgate(cores, &upstream.url(), users, &settings).await?;
+        let url = upstream.url();
+        let launch = Launch {
+            pool: &settings,
+            ..Launch::new(cores, &url, users)
+        };
+        let server = launch.start().await?;
         ensure_links_are_rewritten(&server).await?;
         anyhow::Ok(server)
     };

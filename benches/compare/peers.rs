@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::Result;
 use dvgate::simulator::Simulator;
 
-use crate::support::gateway::{client_id, dvgate_with};
+use crate::support::gateway::{Launch, client_id};
 use crate::support::nginx::nginx_proxy;
 use crate::support::process::{Cores, Server, free_address};
 
@@ -33,7 +33,14 @@ impl Contender {
         }
     }
 
-    pub async fn start(self, simulator: &Simulator, users: usize, folder: &Path) -> Result<Server> {
+    /// `pool` holds further lines of dvgate's pool.
+    pub async fn start(
+        self,
+        simulator: &Simulator,
+        users: usize,
+        pool: &str,
+        folder: &Path,
+    ) -> Result<Server> {
         let tokens = || {
             (0..users)
                 .map(|user| simulator.token(&client_id(user)))
@@ -51,9 +58,14 @@ impl Contender {
             }
             Self::Haproxy => queueing_haproxy(simulator.address(), &tokens()).await,
             Self::Dvgate => {
-                let limits = format!("requests = {REQUESTS}\nwindow = '{WINDOW}s'");
-                let store = format!("store = '{}'", folder.join("dvgate.db").display());
-                dvgate_with(&store, Cores::ANY, &simulator.url(), users, &limits).await
+                let top = format!("store = '{}'", folder.join("dvgate.db").display());
+                let upstream = simulator.url();
+                let launch = Launch {
+                    top: &top,
+                    pool,
+                    ..Launch::new(Cores::ANY, &upstream, users)
+                };
+                launch.start().await
             }
         }
     }

@@ -1,5 +1,6 @@
 //! One workload through one contender, and its figures.
 
+use std::num::NonZeroU16;
 use std::ops::Range;
 use std::time::Duration;
 
@@ -16,6 +17,8 @@ use crate::support::gateway::{KEY, client_id};
 pub struct Workload {
     pub users: usize,
     pub service: Settings,
+    /// What dvgate is told of the service.
+    pub pool: String,
     pub loads: Vec<Load>,
     /// Calls start until its end, and the use of the budgets is measured over it.
     pub measured: Range<f64>,
@@ -36,6 +39,7 @@ impl Workload {
                 discard_rows: true,
                 ..Settings::default()
             },
+            pool: format!("requests = {REQUESTS}\nwindow = '{WINDOW}s'"),
             loads: loads.into(),
             measured: 0.0..3.0 * WINDOW,
             restart: None,
@@ -49,6 +53,7 @@ impl Workload {
 
     pub async fn run(&self, contender: Contender) -> Result<Run> {
         let simulator = Simulator::start(self.service.clone()).await?;
+        let row = simulator.seed("contacts", [serde_json::json!({ "name": "Contoso" })])[0];
         let client = reqwest::Client::builder().no_proxy().build()?;
         let folder = tempfile::tempdir()?;
         let mut first_start = None;
@@ -56,7 +61,7 @@ impl Workload {
         let mut from = 0.0;
         for until in self.restart.into_iter().chain([self.measured.end]) {
             let server = contender
-                .start(&simulator, self.users, folder.path())
+                .start(&simulator, self.users, &self.pool, folder.path())
                 .await?;
             let origin = *first_start.get_or_insert_with(Instant::now);
             let callers = self.loads.iter().map(|&load| {
@@ -69,6 +74,7 @@ impl Workload {
                     base,
                     token,
                     origin,
+                    row,
                     load,
                 }
                 .run(from..until)
@@ -111,7 +117,8 @@ impl Run {
             service,
             ..
         } = &self.workload;
-        *users as f64 * f64::from(service.servers.get()) * (measured.end - measured.start) / WINDOW
+        *users as f64 * f64::from(service.servers.get()) * (measured.end - measured.start)
+            / service.window.as_secs_f64()
     }
 
     pub fn request_use(&self) -> f64 {
@@ -122,6 +129,17 @@ impl Run {
         let service = &self.workload.service;
         let work: f64 = self.measured().map(|call| call.work).sum();
         work * service.charge_ratio / (self.budgets() * service.execution.as_secs_f64())
+    }
+
+    /// The part of the database's slots that were busy during `span`.
+    pub fn database_use(&self, span: Range<f64>) -> f64 {
+        let slots = self
+            .workload
+            .service
+            .database_slots
+            .map_or(1, NonZeroU16::get);
+        let within = self.successes().filter(|call| span.contains(&call.ended));
+        within.map(|call| call.work).sum::<f64>() / (span.end - span.start) / f64::from(slots)
     }
 
     /// The 429s that the service gave to the contender.

@@ -1,4 +1,4 @@
-//! The workloads, and the tables of their figures.
+//! Workloads on a service with one known budget, and a database that never fills.
 
 use std::num::NonZeroU16;
 use std::ops::Range;
@@ -9,27 +9,19 @@ use anyhow::Result;
 use dvgate::simulator::Lockout;
 
 use crate::chart;
+use crate::figures::{
+    Column, ERRORS, EXECUTION_USE, REQUEST_USE, SILENCE, STRAY_WRITES, THROTTLES, compare, millis,
+    percent, survey,
+};
 use crate::load::Shape::{Poisson, Waves, Workers};
 use crate::load::{Load, Role};
 use crate::peers::{Contender, REQUESTS, WINDOW};
-use crate::run::{Run, Workload};
-use crate::support::table;
+use crate::run::Workload;
 
 const WAVE_PERIOD: f64 = 2.0;
 /// The part of Mixed that is clear of both the cold start and the bulk load.
 const IDLE: Range<f64> = 1.0..WINDOW - 0.5;
 
-/// A heading, and how to get its figure.
-type Column = (&'static str, fn(&Run) -> String);
-
-const REQUEST_USE: Column = ("Request budget used", |run| percent(run.request_use()));
-const EXECUTION_USE: Column = ("Execution budget used", |run| percent(run.execution_use()));
-const THROTTLES: Column = ("429s from the service", |run| run.throttles().to_string());
-const ERRORS: Column = ("Errors to callers", |run| run.errors().to_string());
-const SILENCE: Column = ("Longest silence", |run| millis(Some(run.silence())));
-const STRAY_WRITES: Column = ("Writes lost or repeated", |run| {
-    run.stray_writes().to_string()
-});
 const P99: Column = ("Interactive p99", |run| {
     millis(run.latency(run.workload.measured.clone(), 0.99))
 });
@@ -47,14 +39,6 @@ const WAVE: Column = ("Median wave", |run| {
     waves.sort_by(f64::total_cmp);
     millis(waves.get(waves.len() / 2).copied())
 });
-
-fn percent(part: f64) -> String {
-    format!("{:.1}%", 100.0 * part)
-}
-
-fn millis(seconds: Option<f64>) -> String {
-    seconds.map_or_else(String::new, |seconds| format!("{:.0} ms", 1e3 * seconds))
-}
 
 fn sustained_load() -> Workload {
     Workload::new([Load::new(Workers(100), 0.01)])
@@ -88,54 +72,6 @@ fn rivalled_load(lead: f64) -> Workload {
         });
         it.measured = lead..lead + 3.0 * WINDOW;
     })
-}
-
-async fn tabulate(
-    title: &str,
-    columns: &[Column],
-    rows: Vec<(&'static str, Contender, Workload)>,
-) -> Result<Vec<(&'static str, Run)>> {
-    let headings: Vec<_> = [""]
-        .into_iter()
-        .chain(columns.iter().map(|column| column.0))
-        .collect();
-    table::heading(title, &headings);
-    let mut runs = Vec::new();
-    for (name, contender, workload) in rows {
-        let run = workload.run(contender).await?;
-        let figures = columns.iter().map(|column| column.1(&run));
-        table::row(
-            &[name.to_owned()]
-                .into_iter()
-                .chain(figures)
-                .collect::<Vec<_>>(),
-        );
-        runs.push((name, run));
-    }
-    Ok(runs)
-}
-
-async fn compare(
-    title: &str,
-    columns: &[Column],
-    contenders: &[Contender],
-    workload: Workload,
-) -> Result<Vec<(&'static str, Run)>> {
-    let rows = contenders
-        .iter()
-        .map(|&contender| (contender.name(), contender, workload.clone()));
-    tabulate(title, columns, rows.collect()).await
-}
-
-async fn survey(
-    title: &str,
-    columns: &[Column],
-    workloads: Vec<(&'static str, Workload)>,
-) -> Result<()> {
-    let rows = workloads
-        .into_iter()
-        .map(|(name, workload)| (name, Contender::Dvgate, workload));
-    tabulate(title, columns, rows.collect()).await.map(drop)
 }
 
 pub async fn burst(contenders: &[Contender]) -> Result<()> {

@@ -18,7 +18,7 @@ use crate::growth::{FAILING, Figures};
 use crate::large_table;
 use crate::load::{BOTH, output};
 use crate::site::{Site, USERS};
-use crate::support::gateway::{KEY, dvgate};
+use crate::support::gateway::{KEY, Launch};
 use crate::support::table::{heading, row};
 
 const PAGED_ROWS: usize = 200_000;
@@ -63,7 +63,9 @@ pub async fn send(records: usize) -> Result<Figures> {
 
 /// From an upstream that takes no time.
 pub async fn export(rows: usize) -> Result<Figures> {
-    let gateway = dvgate(BOTH, &large_table::start(rows).await?, USERS, "").await?;
+    let gateway = Launch::new(BOTH, &large_table::start(rows).await?, USERS)
+        .start()
+        .await?;
     let (url, mut figures) = (gateway.url() + API + "/accounts", Vec::new());
     for (name, file, lines) in [
         ("`dvgate export` to JSON Lines, s", "out.jsonl", rows),
@@ -90,7 +92,7 @@ pub async fn export_beside_next_links() -> Result<()> {
     let simulator = Simulator::start(settings).await?;
     let account = |number| json!({ "name": format!("Account {number}") });
     simulator.seed("accounts", (0..PAGED_ROWS).map(account));
-    let gateway = dvgate(BOTH, &simulator.url(), USERS, "").await?;
+    let gateway = Launch::new(BOTH, &simulator.url(), USERS).start().await?;
     let title = format!("Exporting {PAGED_ROWS} rows");
     heading(
         &title,

@@ -13,7 +13,7 @@ use crate::calls::{Call, GATEWAY, Proof, Wire};
 use crate::canned::Canned;
 use crate::content::{API, gunzip};
 use crate::load::{Load, MEASURED};
-use crate::support::gateway::{KEY, dvgate_with};
+use crate::support::gateway::{KEY, Launch};
 use crate::support::nginx::nginx_proxy_with;
 use crate::support::process::Server;
 use crate::support::table::{heading, row};
@@ -124,7 +124,13 @@ impl Rig {
             top += &format!("[tls]\ncertificate = '{pem}'\nkey = '{pem}'");
         }
         let pool = "requests = 1_000_000_000";
-        dvgate_with(&top, MEASURED, &self.upstream.url(), 20, pool).await
+        let upstream = self.upstream.url();
+        let launch = Launch {
+            top: &top,
+            pool,
+            ..Launch::new(MEASURED, &upstream, 20)
+        };
+        launch.start().await
     }
 
     /// It codes and decodes where the caller needs that, and spools bodies as it does by default.

@@ -11,7 +11,7 @@ use tempfile::TempDir;
 use tokio::time::sleep;
 
 use crate::load::BOTH;
-use crate::support::gateway::{KEY, dvgate_at};
+use crate::support::gateway::{KEY, Launch};
 use crate::support::process::{Server, free_address};
 
 pub const USERS: usize = 5;
@@ -47,7 +47,13 @@ impl Site {
     pub async fn serve(&self) -> Result<Server> {
         let top = format!("store = '{}/jobs.db'", self.folder.path().display());
         let (upstream, pool) = (self.simulator.url(), format!("requests = {NO_LIMIT}"));
-        dvgate_at(self.admin, &top, BOTH, &upstream, self.users, &pool).await
+        let launch = Launch {
+            top: &top,
+            pool: &pool,
+            admin: Some(self.admin),
+            ..Launch::new(BOTH, &upstream, self.users)
+        };
+        launch.start().await
     }
 
     pub fn admin(&self, path: &str) -> String {

@@ -13,54 +13,60 @@ pub fn client_id(user: usize) -> String {
     format!("00000000-0000-4000-8000-{user:012}")
 }
 
-/// `settings` are further lines of the pool's table.
-pub async fn dvgate(cores: Cores, upstream: &str, users: usize, settings: &str) -> Result<Server> {
-    dvgate_with("", cores, upstream, users, settings).await
+/// How to start it.
+#[derive(Clone, Copy)]
+pub struct Launch<'a> {
+    pub cores: Cores,
+    pub upstream: &'a str,
+    pub users: usize,
+    /// Further top-level keys.
+    pub top: &'a str,
+    /// Further lines of the pool's table.
+    pub pool: &'a str,
+    pub admin: Option<SocketAddr>,
 }
 
-/// `top` holds further top-level keys.
-pub async fn dvgate_with(
-    top: &str,
-    cores: Cores,
-    upstream: &str,
-    users: usize,
-    settings: &str,
-) -> Result<Server> {
-    dvgate_at(free_address()?, top, cores, upstream, users, settings).await
-}
+impl<'a> Launch<'a> {
+    pub fn new(cores: Cores, upstream: &'a str, users: usize) -> Self {
+        Self {
+            cores,
+            upstream,
+            users,
+            top: "",
+            pool: "",
+            admin: None,
+        }
+    }
 
-/// With its admin port on `admin`.
-pub async fn dvgate_at(
-    admin: SocketAddr,
-    top: &str,
-    cores: Cores,
-    upstream: &str,
-    users: usize,
-    settings: &str,
-) -> Result<Server> {
-    let address = free_address()?;
-    let credential = |user| {
-        format!(
-            "[[pool.credential]]\nclient_id = '{}'\nclient_secret = 'secret'\n",
-            client_id(user)
-        )
-    };
-    let credentials: String = (0..users).map(credential).collect();
-    let config = format!(
-        "listen = '{address}'
-        admin_listen = '{admin}'
-        {top}
-        [[caller]]
-        name = 'bench'
-        key = '{KEY}'
-        [[pool]]
-        name = 'crm'
-        url = '{upstream}'
-        token_url = '{upstream}/tenant/oauth2/v2.0/token'
-        {settings}
-        {credentials}"
-    );
-    let mut command = cores.command(env!("CARGO_BIN_EXE_dvgate"));
-    command.args(["serve", "--config", "config"]);
-    Server::start(command, &config, address).await
+    pub async fn start(self) -> Result<Server> {
+        let Self {
+            upstream,
+            top,
+            pool,
+            ..
+        } = self;
+        let (address, admin) = (free_address()?, self.admin.map_or_else(free_address, Ok)?);
+        let credential = |user| {
+            let id = client_id(user);
+            format!("[[pool.credential]]\nclient_id = '{id}'\nclient_secret = 'secret'\n")
+        };
+        let credentials: String = (0..self.users).map(credential).collect();
+        let config = format!(
+            "listen = '{address}'
+            admin_listen = '{admin}'
+            {top}
+            [[caller]]
+            name = 'bench'
+            key = '{KEY}'
+            [[pool]]
+            name = 'crm'
+            url = '{upstream}'
+            token_url = '{upstream}/tenant/oauth2/v2.0/token'
+            {pool}
+            {credentials}"
+        );
+        let mut command = self.cores.command(env!("CARGO_BIN_EXE_dvgate"));
+        command.args(["serve", "--config", "config"]);
+        Server::start(command, &config, address).await
+    }
 }
