@@ -5,6 +5,7 @@
 #   tests/postgres.sh with COMMAND...  any command, with the server's URL in DVGATE_TEST_POSTGRES
 #   tests/postgres.sh start FOLDER     starts the server in FOLDER, creating it at first; prints its URL
 #   tests/postgres.sh crash FOLDER     ends it without a checkpoint
+#   tests/postgres.sh pooler FOLDER    runs PgBouncer in session mode before it, on a socket in FOLDER
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -53,8 +54,24 @@ crash() {
   [[ ! -f $1/data/postmaster.pid ]] || server pg_ctl stop --pgdata "$1/data" --mode immediate >/dev/null
 }
 
+# Its settings are the defaults, but for where it listens and connects.
+pooler() {
+  local as=()
+  ((EUID != 0)) || as=(--user postgres)
+  echo '"postgres" ""' >"$1/users"
+  cat >"$1/pgbouncer.ini" <<EOF
+[databases]
+* = host=127.0.0.1 port=$(cat "$1/port")
+[pgbouncer]
+unix_socket_dir = $1
+auth_type = trust
+auth_file = $1/users
+EOF
+  exec /usr/sbin/pgbouncer --quiet "${as[@]}" "$1/pgbouncer.ini"
+}
+
 with() {
-  .ci/install postgresql openssl
+  .ci/install postgresql pgbouncer openssl
   folder=$(mktemp -d)
   trap 'crash "$folder"; rm -rf "$folder"' EXIT
   DVGATE_TEST_POSTGRES=$(start "$folder")
@@ -71,6 +88,6 @@ suites() {
 
 case ${1-} in
   '') with suites ;;
-  with | start | crash) "$@" ;;
+  with | start | crash | pooler) "$@" ;;
   *) echo "unknown command $1; see the head of $0" >&2 && exit 2 ;;
 esac

@@ -1,11 +1,13 @@
 //! The commands, one file each.
 
+mod backup;
 mod check;
 mod client;
 mod demo;
 mod export;
 mod files;
 mod init;
+mod jobs;
 mod logging;
 mod os;
 mod send;
@@ -28,6 +30,8 @@ enum Command {
     Check(check::Args),
     Send(Box<send::Args>),
     Export(export::Args),
+    Jobs(jobs::Args),
+    Backup(backup::Args),
     Simulate(Box<simulate::Args>),
 }
 
@@ -40,6 +44,8 @@ impl Command {
             Self::Check(args) => check::run(args).await,
             Self::Send(args) => send::run(*args).await,
             Self::Export(args) => export::run(args).await,
+            Self::Jobs(args) => jobs::run(args).await,
+            Self::Backup(args) => backup::run(args).await,
             Self::Simulate(args) => simulate::run(*args).await,
         }
     }

@@ -34,6 +34,8 @@ pub struct CallerConfig {
     pub quota: Option<Allowance>,
     pub backlog: BacklogLimit,
     pub read_only: bool,
+    /// It sees and steers every caller's jobs in its pools.
+    pub operator: bool,
     /// The privileged headers that it may send.
     pub allow: Privileges,
     /// The Entra object id of the user that every call runs as.
@@ -76,6 +78,7 @@ const KEYS: &[&str] = &[
     "quota",
     "backlog",
     "read_only",
+    "operator",
     "allow",
     "act_as",
     "public_url",
@@ -142,7 +145,9 @@ impl CallerConfig {
 },
             rate: table.read("rate", Allowance::read)?,
             quota: table.read("quota", Allowance::read)?,
-            backlog: table.read("backlog", BacklogLimit::read)?.unwrap_or_default(), read_only: table.flag("read_only")?,
+            backlog: table.read("backlog", BacklogLimit::read)?.unwrap_or_default(),
+            read_only: table.flag("read_only")?,
+            operator: table.flag("operator")?,
             allow: table.read("allow", privileges)?.unwrap_or_default(),
             act_as: table.read("act_as", |field| {
                 // Dataverse takes the nil id to mean no impersonation at all.

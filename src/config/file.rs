@@ -54,42 +54,21 @@ impl fmt::Display for ConfigError {
 
 impl Config {
     pub fn load(path: impl AsRef<Path>) -> Result<Self, ConfigError> {
-        let path = path.as_ref();
-        let mut sources = Sources::default();
-        match sources.read(path) {
-            Ok(text) => Self::resolve(&text, path, sources),
-            Err(cause) => Err(ConfigError {
-                path: path.into(),
-                line: None,
-                message: match cause {
-                    Unreadable::Missing => {
-                        format!("{cause}; write one with `dvgate init`, or name it with --config")
-                    }
-                    _ => cause.to_string(),
-                },
-                sources,
-            }),
-        }
+        load(path.as_ref(), Self::read).map(Self::with_sources)
+    }
+
+    /// Only `store`, so that the other secrets need not be at hand.
+    pub fn load_store(path: &Path) -> Result<StoreLocation, ConfigError> {
+        load(path, StoreLocation::read).map(|(store, _)| store)
     }
 
     /// Reads `text` as if it were the file at `path`, where its relative paths start.
     pub fn parse(text: &str, path: impl AsRef<Path>) -> Result<Self, ConfigError> {
-        Self::resolve(text, path.as_ref(), Sources::default())
+        resolve(text, path.as_ref(), Sources::default(), Self::read).map(Self::with_sources)
     }
 
-    fn resolve(text: &str, path: &Path, sources: Sources) -> Result<Self, ConfigError> {
-        let document = Document::new(text, path, sources);
-        let config = document.read(KEYS, Self::read);
-        let sources = document.into_sources();
-        match config {
-            Ok(config) => Ok(Self { sources, ..config }),
-            Err(fault) => Err(ConfigError {
-                path: path.into(),
-                line: Some(fault.line),
-                message: fault.message,
-                sources,
-            }),
-        }
+    fn with_sources((config, sources): (Self, Sources)) -> Self {
+        Self { sources, ..config }
     }
 
     fn read(top: &Table) -> Result<Self, Mistake> {
@@ -107,9 +86,7 @@ impl Config {
             listen,
             admin_listen,
             public_url: top.read("public_url", Field::base_url)?,
-            store: top
-                .read("store", StoreLocation::read)?
-                .unwrap_or_else(|| StoreLocation::Sqlite(top.document().locate("dvgate.db"))),
+            store: StoreLocation::read(top)?,
             job_retention: top
                 .read("job_retention", |field| field.duration(DAY * 3660))?
                 .unwrap_or(DAY * 7),
@@ -122,6 +99,46 @@ impl Config {
             pools,
             sources: Sources::default(),
         })
+    }
+}
+
+type Reader<T> = fn(&Table) -> Result<T, Mistake>;
+
+fn load<T>(path: &Path, read: Reader<T>) -> Result<(T, Sources), ConfigError> {
+    let mut sources = Sources::default();
+    match sources.read(path) {
+        Ok(text) => resolve(&text, path, sources, read),
+        Err(cause) => Err(ConfigError {
+            path: path.into(),
+            line: None,
+            message: match cause {
+                Unreadable::Missing => {
+                    format!("{cause}; write one with `dvgate init`, or name it with --config")
+                }
+                _ => cause.to_string(),
+            },
+            sources,
+        }),
+    }
+}
+
+fn resolve<T>(
+    text: &str,
+    path: &Path,
+    sources: Sources,
+    read: Reader<T>,
+) -> Result<(T, Sources), ConfigError> {
+    let document = Document::new(text, path, sources);
+    let found = document.read(KEYS, read);
+    let sources = document.into_sources();
+    match found {
+        Ok(found) => Ok((found, sources)),
+        Err(fault) => Err(ConfigError {
+            path: path.into(),
+            line: Some(fault.line),
+            message: fault.message,
+            sources,
+        }),
     }
 }
 

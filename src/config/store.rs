@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use sqlx::postgres::PgConnectOptions;
 use url::Url;
 
-use super::document::{Field, Mistake};
+use super::document::{Mistake, Table};
 use super::secret::Secret;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -16,7 +16,10 @@ pub enum StoreLocation {
 }
 
 impl StoreLocation {
-    pub(super) fn read(field: &Field) -> Result<Self, Mistake> {
+    pub(super) fn read(top: &Table) -> Result<Self, Mistake> {
+        let Some(field) = top.get("store") else {
+            return Ok(Self::Sqlite(top.document().locate("dvgate.db")));
+        };
         let place = field.secret()?;
         match place.expose().split_once("://") {
             Some(("postgres" | "postgresql", _)) => Ok(Self::Postgres(verified_by_default(place))),

@@ -48,6 +48,7 @@ pub struct Proposal<'a> {
     /// Where links in its answers point.
     pub public_base: &'a Arc<str>,
     pub key: Option<&'a [u8]>,
+    pub label: Option<&'a str>,
     pub split: Option<&'a Split>,
     /// If not, its caller waits for the answer.
     pub is_ticket: bool,
@@ -102,7 +103,7 @@ impl Jobs {
             proposal.public_base.clone(),
             split.map(|it| it.pace).unwrap_or_default(),
         );
-
+        request.label = proposal.label.map(String::from);
         if split.is_some() {
             fit_for_items(&mut request, Protocol::of(&config))?;
         }
@@ -257,6 +258,10 @@ impl Jobs {
         match accepted {
             Ok(Accepted::New(job)) => {
                 self.0.metrics.accepted(&job);
+                // A split of no items.
+                if job.is_finished() {
+                    self.0.log(&job).ended(job.state(), job.counts());
+                }
                 Ok(Submitted::New(job))
             }
             Ok(Accepted::Repeat(job)) => Ok(Submitted::Repeat(job)),

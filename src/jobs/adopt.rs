@@ -66,8 +66,8 @@ async fn examine(
     pool: &PoolConfig,
     job: &Job,
 ) -> Result<Option<(Needs, Vec<RecordKey>)>> {
-    let (protocol, content) = (Protocol::of(pool), store.content(job.id).await?);
-    let Some(mut request) = JobRequest::decode(&content.request) else {
+    let protocol = Protocol::of(pool);
+    let Some(mut request) = JobRequest::decode(&job.request) else {
         return Ok(None);
     };
     // The stored headers do not tell `act_as` from the caller's own choice of the same user.
@@ -88,7 +88,7 @@ async fn examine(
     let mut demand = protocol.demand(&request.method, &request.target, &request.headers);
     let mut records = Vec::new();
     if let (Kind::Call, Ok(target)) = (job.kind, Target::parse(&request.target)) {
-        let body = stored::load(store, &content.input).await;
+        let body = stored::load(store, &store.input(job.id).await?).await;
         let body = body.map_err(|error| StoreError::Refused(error.to_string().into()))?;
         let call = request.call(protocol, &job.caller, target, body);
         if call.operation.is_batch() {

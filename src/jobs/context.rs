@@ -11,11 +11,13 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::admission::Admission;
+use super::log::JobLog;
 use super::metrics::Metrics;
+use super::overview::Overview;
 use super::secrets::SecretScreen;
 use crate::config::Config;
 use crate::pool::Pools;
-use crate::store::{Claim, Counts, Job, JobState, JobWriter, Store};
+use crate::store::{Claim, Job, JobWriter, Store};
 use crate::wire::Problem;
 
 pub struct Context {
@@ -26,6 +28,7 @@ pub struct Context {
     pub pools: Arc<Pools>,
     pub config: ArcSwap<Config>,
     pub metrics: Metrics,
+    pub overview: ArcSwap<Overview>,
     pub draining: CancellationToken,
     /// What a drain waits for.
     pub tasks: TaskTracker,
@@ -41,7 +44,6 @@ pub struct Running {
     pub job: Job,
     /// Once cancelled, no further item starts; those in flight run to their end.
     pub stop: CancellationToken,
-    pub progress: Mutex<(JobState, Counts)>,
 }
 
 /// How many MiB of large bodies a pool's jobs may have out of the store, waiting to be sent.
@@ -57,6 +59,7 @@ impl Context {
             pools,
             config: config.into(),
             metrics: Metrics::default(),
+            overview: ArcSwap::default(),
             draining: CancellationToken::new(),
             tasks: TaskTracker::new(),
             reloaded: Notify::new(),
@@ -92,6 +95,10 @@ impl Context {
         let room = rooms.entry(pool.to_owned());
         room.or_insert_with(|| Semaphore::new(LOADED_MIB).into())
             .clone()
+    }
+
+    pub fn log<'j>(&self, job: &'j Job) -> JobLog<'j> {
+        JobLog::new(job, &self.config.load())
     }
 
     /// What a caller is told of a store that failed.

@@ -1,7 +1,6 @@
 //! What jobs tell Prometheus.
 
 use std::sync::atomic::AtomicU64;
-use std::time::{Duration, Instant};
 
 use prometheus_client::encoding::EncodeLabelSet;
 use prometheus_client::metrics::counter::Counter;
@@ -9,7 +8,7 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 
-use crate::store::{ItemState, Job, JobState, Store};
+use crate::store::{Backlog, ItemState, Job, JobState};
 
 #[derive(Clone, Debug, Hash, PartialEq, Eq, EncodeLabelSet)]
 struct ByPool {
@@ -38,7 +37,7 @@ pub struct Metrics {
     oldest: Family<ByPool, Gauge<f64, AtomicU64>>,
     running: Gauge,
     pub store_errors: Counter,
-    store_up: Gauge,
+    pub store_up: Gauge,
 }
 
 impl Metrics {
@@ -103,34 +102,15 @@ impl Metrics {
             .inc_by(items as u64);
     }
 
-    /// Keeps the gauges that come from the store fresh. `configured` pools show even without jobs.
-    pub async fn watch(self, store: Store, configured: impl Fn() -> Vec<String>) {
-        let mut shown = Vec::new();
-        loop {
-            let began = Instant::now();
-            self.store_up.set(store.is_reachable().into());
-            if let Ok(backlog) = store.backlog().await {
-                let mut pools = configured();
-                pools.extend(backlog.iter().map(|it| it.pool.clone()));
-                for pool in std::mem::replace(&mut shown, pools.clone())
-                    .into_iter()
-                    .chain(pools)
-                {
-                    let found = backlog.iter().find(|it| it.pool == pool);
-                    let (jobs, age) = found.map_or((0, 0), |it| (it.jobs, it.oldest_millis.max(0)));
-                    // A series that first appears at one shows no increase.
-                    for state in [ItemState::Succeeded, ItemState::Failed, ItemState::Unknown] {
-                        self.ended(&pool, state, 0);
-                    }
-                    let labels = ByPool { pool };
-                    self.unfinished.get_or_create(&labels).set(jobs);
-                    self.oldest.get_or_create(&labels).set(age as f64 / 1000.0);
-                }
-            }
-            // Counting a long queue takes time, and must stay a small part of the store's work.
-            let pause = began.elapsed() * 50;
-            tokio::time::sleep(pause.clamp(Duration::from_secs(1), Duration::from_secs(10))).await;
+    pub fn set_backlog(&self, pool: &str, backlog: Option<&Backlog>) {
+        let (jobs, age) = backlog.map_or((0, 0), |it| (it.jobs, it.oldest_millis.max(0)));
+        // A series that first appears at one shows no increase.
+        for state in [ItemState::Succeeded, ItemState::Failed, ItemState::Unknown] {
+            self.ended(pool, state, 0);
         }
+        let labels = ByPool { pool: pool.into() };
+        self.unfinished.get_or_create(&labels).set(jobs);
+        self.oldest.get_or_create(&labels).set(age as f64 / 1000.0);
     }
 }
 

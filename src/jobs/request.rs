@@ -35,6 +35,8 @@ pub struct JobRequest {
     /// The body is a `$batch` that succeeds or fails as one.
     #[serde(default)]
     pub atomic: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub label: Option<String>,
 }
 
 impl JobRequest {
@@ -48,7 +50,13 @@ impl JobRequest {
             public_base,
             pace,
             atomic: call.operation == Operation::AtomicBatch,
+            label: None,
         }
+    }
+
+    /// As its caller wrote it.
+    pub fn url(&self) -> String {
+        format!("{}{}", self.public_base, self.target)
     }
 
     /// A line of JSON, then the headers, whose values need not be text.

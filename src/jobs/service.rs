@@ -5,17 +5,15 @@ use std::time::Duration;
 
 use prometheus_client::registry::Registry;
 
-use super::adopt;
 use super::context::Context;
 use super::run::{claim_loop, holds};
-use super::status::{JobStatus, Snapshot};
+use super::{adopt, watch};
 use crate::background::Background;
 use crate::config::Config;
 use crate::pool::Pools;
-use crate::store::{Job, Kind, Store};
+use crate::store::Store;
 
 const SWEEP_EVERY: Duration = Duration::from_millis(500);
-const LISTED_RUNS: usize = 50;
 
 #[derive(Clone)]
 pub struct Jobs(pub(super) Arc<Context>);
@@ -39,7 +37,8 @@ impl Jobs {
         background.spawn_vital("claim loop", jobs.0.tasks.track_future(claiming));
         jobs.spawn(background, "lost runs", claim_loop::stop_lost_runs);
         jobs.spawn(background, "held jobs", holds::keep_reviewing);
-        jobs.spawn(background, "job metrics", watch_metrics);
+        jobs.spawn(background, "job overview", watch::keep_overview);
+        jobs.spawn(background, "unknown outcomes", watch::keep_reporting);
         jobs.spawn(background, "expiry", sweep);
         jobs
     }
@@ -62,23 +61,6 @@ impl Jobs {
         self.0.reloaded.notify_one();
     }
 
-    pub fn status(&self, job: &Job) -> JobStatus {
-        JobStatus::new(job, (job.state(), job.counts()), &self.0.config.load())
-    }
-
-    /// Asks nothing of the store.
-    pub fn snapshot(&self) -> Snapshot {
-        let (mut runs, config) = (self.0.running(), self.0.config.load());
-        runs.sort_unstable_by_key(|run| (run.job.kind != Kind::Split, run.job.created));
-        let listed = runs.iter().take(LISTED_RUNS);
-        Snapshot {
-            running: runs.len(),
-            jobs: listed
-                .map(|run| JobStatus::new(&run.job, *run.progress.lock(), &config))
-                .collect(),
-        }
-    }
-
     /// From now on no queued job starts another item. New jobs are still accepted.
     pub fn stop(&self) {
         self.0.draining.cancel();
@@ -90,23 +72,6 @@ impl Jobs {
         self.0.tasks.close();
         self.0.tasks.wait().await;
     }
-}
-
-async fn watch_metrics(context: Arc<Context>) {
-    let names = || {
-        context
-            .config
-            .load()
-            .pools
-            .iter()
-            .map(|pool| pool.name.to_string())
-            .collect()
-    };
-    context
-        .metrics
-        .clone()
-        .watch(context.store.clone(), names)
-        .await;
 }
 
 async fn sweep(context: Arc<Context>) {

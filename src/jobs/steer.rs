@@ -2,14 +2,17 @@
 
 use std::time::{Duration, Instant};
 
+use axum::body::Body;
 use axum::response::{IntoResponse, Response};
 use futures_util::TryStreamExt;
 
 use super::needs::{Needs, parties};
 use super::service::Jobs;
+use super::split::frames;
 use super::{adopt, stored};
+use crate::config::CallerConfig;
 use crate::store;
-use crate::store::{Item, ItemState, Job, JobId, StoredAnswer};
+use crate::store::{Filter, Item, ItemState, Job, JobId, JobState, Kind, Scope, StoredAnswer};
 use crate::wire::{Backoff, Code, Problem};
 
 const LOOKS: Backoff = Backoff {
@@ -27,14 +30,65 @@ impl Jobs {
         self.stored(self.0.secrets.passes(&self.0.store, id, secret).await)?
     }
 
+    /// The jobs that a caller may see and steer. An operator of every pool also gets those of
+    /// pools that have left the configuration, which no `pools` can name.
+    pub fn scope(&self, caller: &CallerConfig) -> Scope {
+        let has_all = || {
+            self.0
+                .config
+                .load()
+                .pools
+                .iter()
+                .all(|it| caller.may_use(&it.name))
+        };
+        Scope {
+            caller: caller.name.clone(),
+            pools: match caller.operator {
+                true => (!has_all()).then(|| caller.pools.clone()),
+                false => Some(Vec::new()),
+            },
+        }
+    }
+
     /// Newest first.
     pub async fn list(
         &self,
-        caller: &str,
-        before: Option<JobId>,
-        limit: u32,
+        scope: &Scope,
+        filter: &Filter,
+        limit: usize,
     ) -> Result<Vec<Job>, Problem> {
-        self.stored(self.0.store.jobs_of(caller, before, limit).await)
+        self.stored(self.0.store.search(scope, filter, limit).await)
+    }
+
+    /// The one job whose id starts with these eight hex digits or more.
+    pub async fn by_short_id(&self, scope: &Scope, start: &str) -> Result<Option<Job>, Problem> {
+        let Some(Ok(digits)) = start.get(..8).map(|it| u32::from_str_radix(it, 16)) else {
+            return Ok(None);
+        };
+        let filter = Filter {
+            id_start: Some(digits),
+            ..Filter::default()
+        };
+        let (mut jobs, start) = (
+            self.list(scope, &filter, 8).await?,
+            start.to_ascii_lowercase(),
+        );
+        jobs.retain(|job| job.id.to_string().starts_with(&start));
+        match jobs.len() {
+            0 | 1 => Ok(jobs.pop()),
+            _ => Err(Code::Conflict.because("several jobs' ids start so; give more of the id")),
+        }
+    }
+
+    /// The body that the job sends, and about its size. A split's is the array of its items.
+    pub async fn input(&self, job: &Job) -> Result<(Body, u64), Problem> {
+        let input = self.stored(self.0.store.input(job.id).await)?;
+        let (size, pieces) = (input.size(), self.0.store.stream(input));
+        let body = match job.kind {
+            Kind::Call => Body::from_stream(pieces),
+            Kind::Split => Body::from_stream(frames::as_array(pieces)),
+        };
+        Ok((body, size))
     }
 
     /// Up to `limit` items from index `from` on, in order.
@@ -54,8 +108,10 @@ impl Jobs {
             (Some(answer), _) => Some(stored::replay(&self.0.store, answer)),
             (None, ItemState::Pending | ItemState::Skipped) => None,
             (None, _) => Some(
-                Problem::outcome_unknown("the gateway stopped before it had kept the answer")
-                    .into_response(),
+                Problem::outcome_unknown(
+                    "the gateway stopped before it had kept the answer, or its store was restored",
+                )
+                .into_response(),
             ),
         }
     }
@@ -92,13 +148,21 @@ impl Jobs {
         Ok(Some(job))
     }
 
-    /// Skips what has not started.
-    pub async fn cancel(&self, job: &Job) -> Result<Option<Job>, Problem> {
-        self.stored(self.0.store.cancel(job.id).await)
+    /// Skips what has not started. `by` names whoever asks, for the log.
+    pub async fn cancel(&self, job: &Job, by: &str) -> Result<Option<Job>, Problem> {
+        let cancelled = self.stored(self.0.store.cancel(job.id).await)?;
+        if let Some(now) = cancelled.as_ref().filter(|_| !job.is_finished()) {
+            let log = self.0.log(now);
+            log.steered("cancelled", by);
+            if now.state() == JobState::Cancelled {
+                log.ended(now.state(), now.counts());
+            }
+        }
+        Ok(cancelled)
     }
 
     /// Runs failed and skipped items again, as the user that the caller acts as now.
-    pub async fn retry(&self, job: &Job, unknown_too: bool) -> Result<Job, Problem> {
+    pub async fn retry(&self, job: &Job, unknown_too: bool, by: &str) -> Result<Job, Problem> {
         let (accepted, present) = self.needs_then_and_now(job).await?;
         let needs = Needs {
             url: accepted.url,
@@ -109,12 +173,20 @@ impl Jobs {
             .store
             .retry(job.id, unknown_too, needs.encode())
             .await;
-        self.stored(retried)?
-            .map_err(|refusal| Code::Conflict.because(refusal))
+        let job = self
+            .stored(retried)?
+            .map_err(|refusal| Code::Conflict.because(refusal))?;
+        let action = if unknown_too {
+            "retried, with its unknown items"
+        } else {
+            "retried"
+        };
+        self.0.log(&job).steered(action, by);
+        Ok(job)
     }
 
     /// Lets a job go to its pool's present `url`, as the user that its caller acts as now.
-    pub async fn release(&self, job: &Job) -> Result<Option<Job>, Problem> {
+    pub async fn release(&self, job: &Job, by: &str) -> Result<Option<Job>, Problem> {
         let (accepted, present) = self.needs_then_and_now(job).await?;
         if job.is_finished() || accepted == present {
             return Err(
@@ -122,6 +194,7 @@ impl Jobs {
             );
         }
         self.stored(self.0.store.set_needs(job.id, present.encode()).await)?;
+        self.0.log(job).steered("released", by);
         self.stored(self.0.store.requeue([job.id].into()).await)?;
         self.get(job.id).await
     }

@@ -6,12 +6,20 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
-use sqlx::any::{AnyConnectOptions, AnyPoolOptions};
-use sqlx::migrate::{Migration, MigrationType, Migrator};
-use sqlx::{AnyConnection, AnyPool, AssertSqlSafe, ConnectOptions, Executor, SqlSafeStr};
+use sqlx::migrate::{Migrate, MigrateError, Migration, MigrationType, Migrator};
+use sqlx::pool::PoolOptions;
+use sqlx::postgres::{PgConnectOptions, PgListener, PgPoolOptions};
+use sqlx::sqlite::SqliteConnectOptions;
+use sqlx::{
+    AssertSqlSafe, ConnectOptions, Database, Executor, Postgres, SqlSafeStr, Sqlite,
+    SqliteConnection,
+};
+use tokio::sync::Mutex;
 
-use super::sql::{Db, Dialect, Link};
+use super::backup;
+use super::error::{Result, StoreError, within};
+use super::link::Link;
+use super::sql::{Db, Dialect};
 use crate::config::StoreLocation;
 use crate::wire::Disk;
 
@@ -23,7 +31,11 @@ const MIGRATIONS: &[(&str, &str)] = &[
         "grants and order",
         include_str!("migrations/0003_grants_and_order.sql"),
     ),
+    ("operators", include_str!("migrations/0004_operators.sql")),
 ];
+
+/// For a migration or a restore, which may have to rewrite every job.
+const LONGEST_PREPARATION: Duration = Duration::from_mins(10);
 
 const SQLITE_SESSION: &str = "
     PRAGMA journal_mode = WAL;
@@ -59,68 +71,135 @@ pub enum OpenError {
     InUse(PathBuf),
     #[error("the store's address is not a valid PostgreSQL URL")]
     Url,
+    #[error("{}", StoreError::TooNew)]
+    TooNew,
+}
+
+enum Options {
+    Sqlite(SqliteConnectOptions),
+    Postgres(PgConnectOptions),
 }
 
 pub(super) struct Connector {
     pub dialect: Dialect,
     /// Of a SQLite store.
     pub file: Option<PathBuf>,
-    options: AnyConnectOptions,
+    options: Options,
     /// Keeps other processes off a SQLite file for as long as it is open.
     _lock: Option<File>,
 }
 
 impl Connector {
     pub fn new(location: &StoreLocation) -> Result<Self, OpenError> {
-        sqlx::any::install_default_drivers();
         let (dialect, options, claimed) = match location {
             StoreLocation::Postgres(url) => {
-                let options = url.expose().parse::<AnyConnectOptions>();
-                (Dialect::Postgres, options, None)
+                let options: PgConnectOptions = url.expose().parse().map_err(|_| OpenError::Url)?;
+                // PgBouncer refuses a connection that sets it, and no column is a float.
+                let options = options.extra_float_digits(None).disable_statement_logging();
+                (Dialect::Postgres, Options::Postgres(options), None)
             }
             StoreLocation::Sqlite(path) => {
                 let (file, lock) = claim_file(path)?;
-                let path = percent_encode(file.as_os_str().as_encoded_bytes(), NON_ALPHANUMERIC);
-                let options = format!("sqlite:{path}").parse();
-                (Dialect::Sqlite, options, Some((file, lock)))
+                let options = SqliteConnectOptions::new()
+                    .filename(&file)
+                    .disable_statement_logging();
+                (
+                    Dialect::Sqlite,
+                    Options::Sqlite(options),
+                    Some((file, lock)),
+                )
             }
         };
-        let options = options.map_err(|_| OpenError::Url)?;
         let (file, lock) = claimed.unzip();
         Ok(Self {
             dialect,
             file,
-            options: options.disable_statement_logging(),
+            options,
             _lock: lock,
         })
     }
 
-    pub fn readers(&self) -> AnyPool {
-        let dialect = self.dialect;
-        AnyPoolOptions::new()
-            .max_connections(4)
-            .acquire_timeout(dialect.patience() / 2)
-            .acquire_slow_threshold(Duration::MAX)
-            .test_before_acquire(dialect == Dialect::Postgres)
-            .after_connect(move |connection, _| Box::pin(set_up(connection, dialect)))
-            .connect_lazy_with(self.options.clone())
+    pub fn readers(&self) -> Db {
+        let link: Arc<dyn Link> = match &self.options {
+            Options::Sqlite(options) => Arc::new(
+                self.pool::<Sqlite>()
+                    .after_connect(|it, _| {
+                        Box::pin(async { it.execute(SQLITE_SESSION).await.map(drop) })
+                    })
+                    .connect_lazy_with(options.clone()),
+            ),
+            Options::Postgres(options) => Arc::new(
+                self.pool::<Postgres>()
+                    .after_connect(|it, _| {
+                        Box::pin(async { it.execute(POSTGRES_SESSION).await.map(drop) })
+                    })
+                    .connect_lazy_with(options.clone()),
+            ),
+        };
+        Db {
+            dialect: self.dialect,
+            link,
+        }
     }
 
-    pub async fn writer(&self, migrate: bool) -> sqlx::Result<Db> {
-        let mut connection = self.options.connect().await?;
-        set_up(&mut connection, self.dialect).await?;
-        if let Some(file) = &self.file {
-            size_log(&mut connection, Disk::of(file)?).await?;
+    fn pool<D: Database>(&self) -> PoolOptions<D> {
+        PoolOptions::new()
+            .max_connections(4)
+            .acquire_timeout(self.dialect.patience() / 2)
+            .acquire_slow_threshold(Duration::MAX)
+            .test_before_acquire(self.dialect == Dialect::Postgres)
+    }
+
+    /// `None` for SQLite, which has no other replica to hear from.
+    pub fn subscriber(&self) -> Option<Subscriber> {
+        match &self.options {
+            Options::Postgres(options) => Some(Subscriber(options.clone())),
+            Options::Sqlite(_) => None,
         }
-        if migrate {
-            // On PostgreSQL the migrator takes a lock, so replicas may start together.
-            let migrator = self.migrator();
-            migrator.run_direct(None, &mut connection, false).await?;
-        }
-        Ok(Db {
+    }
+
+    pub async fn writer(&self, migrate: bool) -> Result<Db> {
+        let patience = self.dialect.patience();
+        let link: Arc<dyn Link> = match &self.options {
+            Options::Sqlite(options) => {
+                let mut connection = options.connect().await?;
+                connection.execute(SQLITE_SESSION).await?;
+                size_log(&mut connection, options.get_filename()).await?;
+                Arc::new(self.migrated(connection, migrate).await?)
+            }
+            Options::Postgres(options) => {
+                let connecting = within(patience, async {
+                    let mut connection = options.connect().await?;
+                    connection.execute(POSTGRES_SESSION).await?;
+                    Ok(connection)
+                });
+                Arc::new(self.migrated(connecting.await?, migrate).await?)
+            }
+        };
+        let db = Db {
             dialect: self.dialect,
-            link: Link::Writer(Arc::new(connection.into())),
-        })
+            link,
+        };
+        if within(patience, backup::is_copy(&db)).await? {
+            within(LONGEST_PREPARATION, backup::restore(&db)).await?;
+        }
+        Ok(db)
+    }
+
+    async fn migrated<C: Migrate>(&self, mut connection: C, migrate: bool) -> Result<Mutex<C>> {
+        if migrate {
+            let migrator = self.migrator();
+            // On PostgreSQL the migrator takes a lock, so replicas may start together.
+            let migrating = async {
+                let migrated = migrator.run_direct(None, &mut connection, false).await;
+                migrated.map_err(|error| match error {
+                    MigrateError::VersionMissing(_) => StoreError::TooNew,
+                    other => sqlx::Error::from(other).into(),
+                })
+            };
+            within(LONGEST_PREPARATION, migrating).await?;
+        }
+        Ok(connection.into())
     }
 
     fn migrator(&self) -> Migrator {
@@ -132,17 +211,23 @@ impl Connector {
     }
 }
 
-async fn set_up(connection: &mut AnyConnection, dialect: Dialect) -> sqlx::Result<()> {
-    let settings = match dialect {
-        Dialect::Sqlite => SQLITE_SESSION,
-        Dialect::Postgres => POSTGRES_SESSION,
-    };
-    connection.execute(settings).await.map(drop)
+/// Opens connections that hear the other replicas' signals.
+#[derive(Clone)]
+pub(super) struct Subscriber(PgConnectOptions);
+
+impl Subscriber {
+    pub async fn listen(&self, channel: &str) -> sqlx::Result<PgListener> {
+        let pool = PgPoolOptions::new()
+            .max_connections(1)
+            .connect_lazy_with(self.0.clone());
+        let mut listener = PgListener::connect_with(&pool).await?;
+        listener.listen(channel).await.map(|()| listener)
+    }
 }
 
 /// The log, and the copying of it into the file, must fit well into the disk's reserve.
-async fn size_log(connection: &mut AnyConnection, disk: Disk) -> sqlx::Result<()> {
-    let bytes = LARGEST_LOG.min(disk.reserve() / 8);
+async fn size_log(connection: &mut SqliteConnection, store: &Path) -> sqlx::Result<()> {
+    let bytes = LARGEST_LOG.min(Disk::of(store)?.reserve() / 8);
     let (pages, limit) = (bytes.div_ceil(PAGE_BYTES), 2 * bytes);
     let settings =
         format!("PRAGMA wal_autocheckpoint = {pages}; PRAGMA journal_size_limit = {limit};");
@@ -160,7 +245,9 @@ fn claim_file(path: &Path) -> Result<(PathBuf, File), OpenError> {
     let real = path.canonicalize().map_err(failed)?;
     let lock = open_private(&real.with_added_extension("lock")).map_err(failed)?;
     match lock.try_lock() {
-        Ok(()) => Ok((real, lock)),
+        Ok(()) => backup::remove_foreign_log(&real)
+            .map(|()| (real, lock))
+            .map_err(failed),
         Err(TryLockError::WouldBlock) => Err(OpenError::InUse(path.to_owned())),
         Err(TryLockError::Error(cause)) => Err(failed(cause)),
     }

@@ -1,6 +1,7 @@
 //! How the store fails.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 pub type Result<T, E = StoreError> = std::result::Result<T, E>;
 
@@ -14,6 +15,11 @@ pub enum StoreError {
     Refused(Arc<str>),
     #[error("contact with the store was lost during a commit, which may have taken effect")]
     Uncertain,
+    #[error(
+        "the store was written by a newer version of dvgate than this one ({}); run that version, or restore a backup from before the upgrade",
+        env!("CARGO_PKG_VERSION")
+    )]
+    TooNew,
 }
 
 impl StoreError {
@@ -36,4 +42,9 @@ impl From<sqlx::Error> for StoreError {
             _ => Self::Unreachable(error.to_string().into()),
         }
     }
+}
+
+pub(super) async fn within<T>(limit: Duration, work: impl Future<Output = Result<T>>) -> Result<T> {
+    let result = tokio::time::timeout(limit, work).await;
+    result.unwrap_or_else(|_| Err(StoreError::timed_out()))
 }

@@ -6,11 +6,10 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::connect::{Connector, OpenError};
-use super::error::Result;
+use super::error::{Result, StoreError};
 use super::handle::{Shared, Store};
 use super::peers;
 use super::signal::Signals;
-use super::sql::{Db, Link};
 use super::writer::Writer;
 use crate::background::Background;
 use crate::config::StoreLocation;
@@ -25,10 +24,7 @@ impl Store {
         background: &Background,
     ) -> Result<Self, OpenError> {
         let connector = Connector::new(location)?;
-        let readers = Db {
-            dialect: connector.dialect,
-            link: Link::Readers(connector.readers()),
-        };
+        let (readers, subscriber) = (connector.readers(), connector.subscriber());
         let (signals, file) = (Signals::default(), connector.file.clone());
         let (mut writer, writes, contact) = Writer::new(connector, name, signals.clone());
         let joined = writer.heartbeat().await;
@@ -49,25 +45,23 @@ impl Store {
             writer.run(closed).await;
             drop(ending);
         });
-        match location {
-            StoreLocation::Postgres(url) => {
-                let (listening, url, watching) = (store.clone(), url.clone(), store.clone());
-                tasks.spawn("signals", move || {
-                    peers::listen(listening.clone(), url.clone())
-                });
-                tasks.spawn("peers", move || peers::watch_peers(watching.clone()));
-            }
-            StoreLocation::Sqlite(path) => {
-                let is_full = store.disk().is_some_and(|disk| disk.free < disk.reserve());
-                if let Err(error) = joined
-                    && !is_full
-                {
-                    store.shut_down().await;
-                    let (path, cause) = (path.clone(), std::io::Error::other(error));
-                    return Err(OpenError::File { path, cause });
-                }
-            }
+        if let Some(subscriber) = subscriber {
+            let (listening, watching) = (store.clone(), store.clone());
+            tasks.spawn("signals", move || {
+                peers::listen(listening.clone(), subscriber.clone())
+            });
+            tasks.spawn("peers", move || peers::watch_peers(watching.clone()));
         }
-        Ok(store)
+        let is_full = || store.disk().is_some_and(|disk| disk.free < disk.reserve());
+        let refusal = match (joined, location) {
+            (Err(StoreError::TooNew), _) => OpenError::TooNew,
+            (Err(error), StoreLocation::Sqlite(path)) if !is_full() => OpenError::File {
+                path: path.clone(),
+                cause: std::io::Error::other(error),
+            },
+            _ => return Ok(store),
+        };
+        store.shut_down().await;
+        Err(refusal)
     }
 }

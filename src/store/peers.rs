@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use sqlx::postgres::PgListener;
 use tokio::time::{sleep, timeout};
 use tracing::warn;
 
+use super::connect::Subscriber;
 use super::error::Result;
 use super::handle::{RETRY_PAUSE, Store};
 use super::replica;
@@ -13,7 +13,6 @@ use super::replica::LEASE;
 use super::signal::CHANNEL;
 use super::sql::{Dialect, ReplicaId};
 use super::topic::Topic;
-use crate::config::Secret;
 
 /// After an outage every lease has run out. Peers get this long to come back with what they hold.
 const GRACE_AFTER_OUTAGE: Duration = Duration::from_secs(6);
@@ -76,21 +75,20 @@ pub(super) async fn watch_peers(store: Store) {
     }
 }
 
-pub(super) async fn listen(store: Store, url: Secret) {
+pub(super) async fn listen(store: Store, subscriber: Subscriber) {
     loop {
         // The writer reports outages.
-        let _ = relay(&store, &url).await;
+        let _ = relay(&store, &subscriber).await;
         sleep(RETRY_PAUSE).await;
     }
 }
 
-async fn relay(store: &Store, url: &Secret) -> Option<()> {
-    let subscribe = async {
-        let mut listener = PgListener::connect(url.expose()).await?;
-        listener.listen(CHANNEL).await.map(|()| listener)
-    };
+async fn relay(store: &Store, subscriber: &Subscriber) -> Option<()> {
     let patience = Dialect::Postgres.patience();
-    let mut listener = timeout(patience, subscribe).await.ok()?.ok()?;
+    let mut listener = timeout(patience, subscriber.listen(CHANNEL))
+        .await
+        .ok()?
+        .ok()?;
     loop {
         let message = timeout(LONGEST_SILENCE, listener.try_recv())
             .await

@@ -49,7 +49,13 @@ pub(super) async fn remove(tx: &Tx, replica: ReplicaId) -> Result<()> {
     let mut jobs: Vec<JobProgress> = tx.sql(owned).bind(replica.0).all().await?;
     for job in &mut jobs {
         if let Some(state) = job.abandon() {
-            job.move_items(tx, ItemState::Sending, state).await?;
+            let items = job.move_items(tx, ItemState::Sending, state).await?;
+            if state == ItemState::Unknown {
+                job.note_unreported(tx, items).await?;
+                let why = "the gateway stopped while the write was in flight";
+                let query = tx.sql("UPDATE jobs SET last_error = ? WHERE seq = ?");
+                query.bind(why).bind(job.seq).run().await?;
+            }
         }
     }
     tx.signal(Topic::Work);

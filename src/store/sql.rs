@@ -10,13 +10,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use sqlx::any::{AnyArguments, AnyRow};
-use sqlx::{
-    Any, AnyConnection, AnyPool, Arguments, AssertSqlSafe, Connection, Encode, FromRow, Type,
-};
-use tokio::time::timeout;
+use sqlx::{Any, Arguments, Encode, FromRow, Type};
 
-use super::StoreError;
 use super::error::Result;
+use super::link::{Link, Output, Statement};
 use super::topic::Topic;
 
 /// Longer lists are cut into powers of two, so that a few prepared statements serve every length.
@@ -83,13 +80,7 @@ impl Dialect {
 #[derive(Clone)]
 pub struct Db {
     pub(super) dialect: Dialect,
-    pub(super) link: Link,
-}
-
-#[derive(Clone)]
-pub(super) enum Link {
-    Readers(AnyPool),
-    Writer(Arc<tokio::sync::Mutex<AnyConnection>>),
+    pub(super) link: Arc<dyn Link>,
 }
 
 impl Db {
@@ -122,34 +113,19 @@ impl Db {
         Ok(returned)
     }
 
-    pub(super) async fn close(self) {
-        match self.link {
-            Link::Readers(pool) => pool.close().await,
-            Link::Writer(shared) => {
-                if let Some(connection) = Arc::into_inner(shared) {
-                    let _ = connection.into_inner().close().await;
-                }
-            }
+    /// Keeps other replicas from taking the same lock until the open transaction ends.
+    pub(super) async fn lock(&self, key: i64) -> Result<()> {
+        if self.dialect == Dialect::Postgres {
+            self.sql("SELECT 1 FROM pg_advisory_xact_lock(?)")
+                .bind(key)
+                .run()
+                .await?;
         }
+        Ok(())
     }
 
-    async fn on_connection<T>(
-        &self,
-        run: impl AsyncFnOnce(&mut AnyConnection) -> sqlx::Result<T>,
-    ) -> Result<T> {
-        match &self.link {
-            Link::Writer(connection) => Ok(run(&mut *connection.lock().await).await?),
-            Link::Readers(pool) => {
-                let mut connection = pool.acquire().await?;
-                let Ok(result) = timeout(self.dialect.patience(), run(&mut connection)).await
-                else {
-                    // Back in the pool it would hold its place until TCP gives up.
-                    drop(connection.detach());
-                    return Err(StoreError::timed_out());
-                };
-                Ok(result?)
-            }
-        }
+    pub(super) async fn close(self) {
+        self.link.close().await;
     }
 }
 
@@ -165,17 +141,6 @@ impl Tx {
     /// This process. Nobody can take its work over while the transaction is open.
     pub fn replica(&self) -> ReplicaId {
         self.replica
-    }
-
-    /// Keeps other replicas from taking the same lock until this transaction ends.
-    pub(super) async fn lock(&self, key: i64) -> Result<()> {
-        if self.dialect == Dialect::Postgres {
-            self.sql("SELECT 1 FROM pg_advisory_xact_lock(?)")
-                .bind(key)
-                .run()
-                .await?;
-        }
-        Ok(())
     }
 
     /// Wakes the subscribers of `topic`, on every replica, once the transaction has committed.
@@ -223,17 +188,25 @@ impl Query<'_> {
         self
     }
 
+    async fn output(self) -> Result<Output> {
+        let statement = Statement {
+            sql: self.sql,
+            values: self.values.0,
+        };
+        self.db
+            .link
+            .run(statement, self.db.dialect.patience())
+            .await
+    }
+
     /// Returns the number of rows changed.
     pub async fn run(self) -> Result<u64> {
-        let query = sqlx::query_with(AssertSqlSafe(self.sql), self.values.0);
-        let done = self.db.on_connection(async |on| query.execute(on).await);
-        Ok(done.await?.rows_affected())
+        Ok(self.output().await?.changed)
     }
 
     pub async fn all<T: Row>(self) -> Result<Vec<T>> {
-        let query = sqlx::query_as_with(AssertSqlSafe(self.sql), self.values.0);
-        let rows = self.db.on_connection(async |on| query.fetch_all(on).await);
-        rows.await
+        let rows = self.output().await?.rows;
+        rows.into_iter().map(|row| Ok(T::from_row(&row)?)).collect()
     }
 
     pub async fn optional<T: Row>(self) -> Result<Option<T>> {

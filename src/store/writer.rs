@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
 use super::connect::Connector;
-use super::error::Result;
+use super::error::{Result, within};
 use super::signal::{self, Signals};
 use super::sql::{Db, Dialect, Tx};
 use super::{ReplicaId, StoreError, replica};
@@ -166,13 +166,16 @@ impl Writer {
         if !changes.is_empty() && !self.in_contact() {
             return Err(StoreError::down());
         }
-        let began = Instant::now();
-        let dialect = self.connector.dialect;
-        let (tx, number) = match within_patience(dialect, self.apply(changes)).await {
+        let db = match self.connection().await {
+            Ok(db) => db,
+            Err(error) => return Err(self.recover(error).await),
+        };
+        let (began, dialect) = (Instant::now(), db.dialect);
+        let (tx, number) = match within(dialect.patience(), self.apply(db, changes)).await {
             Ok(applied) => applied,
             Err(error) => return Err(self.recover(error).await),
         };
-        if let Err(error) = within_patience(dialect, tx.sql("COMMIT").run()).await {
+        if let Err(error) = within(dialect.patience(), tx.sql("COMMIT").run()).await {
             let error = self.recover(error).await;
             let in_doubt = dialect == Dialect::Postgres || !self.in_contact();
             if !in_doubt || changes.is_empty() || self.last_commit(tx.replica).await? != number {
@@ -193,8 +196,7 @@ impl Writer {
     }
 
     /// Leaves a transaction open with `changes` in it, and returns it with its number.
-    async fn apply(&mut self, changes: &mut [Box<dyn Pending>]) -> Result<(Tx, i64)> {
-        let db = self.connection().await?;
+    async fn apply(&mut self, db: Db, changes: &mut [Box<dyn Pending>]) -> Result<(Tx, i64)> {
         let (tx, number) = loop {
             let replica = match self.replica {
                 Some(replica) => replica,
@@ -232,7 +234,10 @@ impl Writer {
         }
         let first = self.contact.borrow().lease.is_none();
         let connected = self.connector.writer(first).await;
-        let db = connected.map_err(|error| StoreError::Unreachable(error.to_string().into()))?;
+        let db = connected.map_err(|error| match error {
+            StoreError::Refused(cause) => StoreError::Unreachable(cause),
+            other => other,
+        })?;
         Ok(self.connection.insert(db).clone())
     }
 
@@ -240,7 +245,7 @@ impl Writer {
     async fn recover(&mut self, error: StoreError) -> StoreError {
         let connection = self.connection.take();
         if let (StoreError::Refused(_), Some(db)) = (&error, connection) {
-            let rolled_back = within_patience(db.dialect, db.sql("ROLLBACK").run()).await;
+            let rolled_back = within(db.dialect.patience(), db.sql("ROLLBACK").run()).await;
             self.connection = rolled_back.is_ok().then_some(db);
         } else {
             self.lose_contact();
@@ -266,16 +271,11 @@ impl Writer {
             }
             // This waits for the row's lock, and so for the transaction in doubt to end.
             let ask = async { replica::renew(&self.connection().await?, replica, 0).await };
-            match within_patience(dialect, ask).await {
+            match within(dialect.patience(), ask).await {
                 Ok(number) => return number.ok_or(StoreError::Uncertain),
                 Err(_) => self.lose_contact(),
             }
             sleep(HEARTBEAT).await;
         }
     }
-}
-
-async fn within_patience<T>(dialect: Dialect, work: impl Future<Output = Result<T>>) -> Result<T> {
-    let result = timeout(dialect.patience(), work).await;
-    result.unwrap_or_else(|_| Err(StoreError::timed_out()))
 }

@@ -16,6 +16,7 @@ pub static SPLIT_ON: HeaderName = HeaderName::from_static("dvgate-split-on");
 pub static PARALLELISM: HeaderName = HeaderName::from_static("dvgate-parallelism");
 pub static ON_ERROR: HeaderName = HeaderName::from_static("dvgate-on-error");
 pub static BATCH_SIZE: HeaderName = HeaderName::from_static("dvgate-batch-size");
+pub static LABEL: HeaderName = HeaderName::from_static("dvgate-label");
 
 // In answers.
 pub static CREDENTIAL: HeaderName = HeaderName::from_static("dvgate-credential");

@@ -1,8 +1,6 @@
 //! What operators see: metrics, the status document, and the files that depend on them.
 
 use std::collections::BTreeSet;
-use std::fs;
-use std::path::Path;
 
 use dvgate::simulator::{Application, Fault, LATENCY_HEADER, Limit, Settings, Simulator, Standing};
 use http::Method;
@@ -11,7 +9,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::task::JoinSet;
 
-use crate::support::{KEY, Plan, Rig, header, ms, until};
+use crate::support::{KEY, Plan, Rig, header, ms, project_file, until};
 
 async fn warm(plan: Plan) -> Rig {
     Rig::start(Settings::default(), plan).await.warm().await
@@ -203,10 +201,6 @@ async fn the_port_only_reads_and_drops_a_client_that_never_finishes_its_headers(
     assert!(closed);
 }
 
-fn file(path: &str) -> String {
-    fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join(path)).unwrap()
-}
-
 fn words<'a>(text: &'a str, prefix: &str) -> BTreeSet<&'a str> {
     let words = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
     let named = |word: &&str| word.len() > prefix.len() && word.starts_with(prefix);
@@ -223,7 +217,7 @@ async fn the_manual_lists_every_metric_and_nothing_names_one_that_does_not_exist
     let metrics = text(&rig, "/metrics").await;
     assert!(metrics.contains("# TYPE dvgate_requests_total counter"));
 
-    let manual = file("docs/operations.md");
+    let manual = project_file("docs/operations.md");
     let listed = |text: &str, start: &str| {
         let lines = text.lines().filter(|line| line.starts_with(start));
         lines.collect::<Vec<_>>().join("\n")
@@ -231,8 +225,13 @@ async fn the_manual_lists_every_metric_and_nothing_names_one_that_does_not_exist
     let (types, rows) = (listed(&metrics, "# TYPE"), listed(&manual, "| `dvgate_"));
     assert_eq!(words(&types, "dvgate_"), words(&rows, "dvgate_"));
 
-    let rules = file("deploy/prometheus/alerts.yml");
-    let all = [&*manual, &rules, &file("deploy/grafana/dashboard.json")].join("\n");
+    let rules = project_file("deploy/prometheus/alerts.yml");
+    let all = [
+        &*manual,
+        &rules,
+        &project_file("deploy/grafana/dashboard.json"),
+    ]
+    .join("\n");
     let unknown = &words(&all, "dvgate_") - &words(&metrics, "dvgate_");
     assert_eq!(unknown, BTreeSet::new());
 

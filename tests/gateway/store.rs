@@ -259,7 +259,7 @@ async fn large_bodies_come_back_whole_and_expire_with_their_job() {
         "only the abandoned input is gone"
     );
     let item = store.items(&job, None, 0, 1).await.unwrap().remove(0);
-    for body in [claimed.content.input, item.answer.unwrap().body] {
+    for body in [claimed.input, item.answer.unwrap().body] {
         let pieces: Vec<Bytes> = store.stream(body).try_collect().await.unwrap();
         assert!(pieces.concat() == large);
     }

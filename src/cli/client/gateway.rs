@@ -84,6 +84,7 @@ pub struct GatewayClient {
     has_answered: AtomicBool,
     /// One explanation serves all the calls that wait together.
     has_explained_wait: AtomicBool,
+    repeats: bool,
 }
 
 impl GatewayClient {
@@ -117,7 +118,16 @@ impl GatewayClient {
             for_proxy: for_proxy.collect(),
             has_answered: AtomicBool::new(false),
             has_explained_wait: AtomicBool::new(false),
+            repeats: true,
         })
+    }
+
+    /// Each call is then made once.
+    pub fn without_repeats(self) -> Self {
+        Self {
+            repeats: false,
+            ..self
+        }
     }
 
     /// For an address that an earlier run has reached.
@@ -184,7 +194,9 @@ impl GatewayClient {
                 _ => PATIENCE,
             };
             let is_worth_waiting = |pause: &Duration| {
-                started.elapsed() + *pause < patience && internal_errors < TRIES_AFTER_500
+                self.repeats
+                    && started.elapsed() + *pause < patience
+                    && internal_errors < TRIES_AFTER_500
             };
             let Some(pause) = pause.filter(is_worth_waiting) else {
                 return Err(error);

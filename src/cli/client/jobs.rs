@@ -28,6 +28,11 @@ pub const POLLS: Backoff = Backoff {
 pub struct JobPath(String);
 
 impl JobPath {
+    /// `root` is the path of the list of jobs.
+    pub fn new(root: &str, id: &str) -> Self {
+        Self(format!("{root}/{id}"))
+    }
+
     pub fn id(&self) -> &str {
         self.0.rsplit('/').next().unwrap_or_default()
     }

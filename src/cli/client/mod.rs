@@ -5,6 +5,7 @@ mod headers;
 mod jobs;
 mod metadata;
 mod reason;
+mod tally;
 mod web_api;
 
 pub use self::gateway::{CallError, GatewayClient};
@@ -12,4 +13,5 @@ pub use self::headers::{describe_call, parse_headers};
 pub use self::jobs::{JobPath, POLLS, Status};
 pub use self::metadata::{Attribute, Metadata, Relationship, Table};
 pub use self::reason::{Reason, printable};
+pub use self::tally::Tally;
 pub use self::web_api::WebApiUrl;

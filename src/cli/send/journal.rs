@@ -11,8 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::reader::Record;
 use super::reports::{Extent, Report, Reports, SetAside};
-use super::tally::Tally;
-use crate::cli::client::JobPath;
+use crate::cli::client::{JobPath, Tally};
 use crate::cli::files;
 
 /// The records of a chunk that did not succeed, by their place in it.

@@ -14,7 +14,6 @@ mod reader;
 mod reports;
 mod sheet;
 mod summary;
-mod tally;
 mod text;
 mod totals;
 

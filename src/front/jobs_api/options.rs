@@ -10,10 +10,13 @@ use crate::front::call::options::{choice, flag};
 use crate::jobs::{OnError, Pace, Split};
 use crate::wire::{Code, Problem, names};
 
+const LONGEST_LABEL: usize = 200;
+
 pub struct JobOptions {
     /// If not, the caller waits for the answer.
     pub ticket: bool,
     pub key: Option<HeaderValue>,
+    pub label: Option<String>,
     pub split: Option<Split>,
 }
 
@@ -30,7 +33,21 @@ impl JobOptions {
             // Most likely a variable that was never set, which would make all calls one.
             return Err(Code::BadRequest.because("the header Idempotency-Key is empty"));
         }
-        Ok((ticket || key.is_some()).then(|| Box::new(Self { ticket, key, split })))
+        let label = headers
+            .get(&names::LABEL)
+            .filter(|it| !it.is_empty())
+            .map(|label| {
+                let text = String::from_utf8_lossy(label.as_bytes());
+                text.chars().take(LONGEST_LABEL).collect()
+            });
+        Ok((ticket || key.is_some()).then(|| {
+            Box::new(Self {
+                ticket,
+                key,
+                label,
+                split,
+            })
+        }))
     }
 }
 

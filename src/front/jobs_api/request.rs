@@ -13,7 +13,7 @@ use crate::front::auth::Unauthenticated;
 use crate::front::call::address::Address;
 use crate::front::callers::caller::Caller;
 use crate::front::routes::Routes;
-use crate::jobs::{Job, JobId, Jobs};
+use crate::jobs::{Job, JobId, Jobs, Scope};
 use crate::wire::{Code, Problem};
 
 #[derive(Clone)]
@@ -32,6 +32,10 @@ impl JobsRequest {
         self.routes
             .caller(name)
             .ok_or_else(|| Unauthenticated::Invalid.into())
+    }
+
+    pub(super) fn scope(&self) -> Result<Scope, Problem> {
+        Ok(self.jobs.scope(&self.caller()?.config))
     }
 
     /// What the links for that caller start with.
@@ -73,8 +77,23 @@ impl<S: Sync, T: DeserializeOwned> FromRequestParts<S> for Parameters<T> {
     }
 }
 
-/// The job that the path names. Another caller's is answered just like one that does not exist.
+/// The job that the path names. One that the caller may not see is answered like one that does not exist.
 pub struct Opened(pub Job);
+
+/// A job that is open to the request's key, whatever secret comes with it.
+pub struct OpenedByKey(pub Job);
+
+impl<S: Send + Sync> FromRequestParts<S> for OpenedByKey {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Problem> {
+        let scope = JobsRequest::from_request_parts(parts, state)
+            .await?
+            .scope()?;
+        let Opened(job) = Opened::from_request_parts(parts, state).await?;
+        scope.covers(&job).then_some(Self(job)).ok_or_else(no_job)
+    }
+}
 
 #[derive(Deserialize)]
 struct Named {
@@ -97,29 +116,21 @@ impl<S: Send + Sync> FromRequestParts<S> for Opened {
             request.caller()?;
         }
         let named = Path::<Named>::from_request_parts(parts, state).await;
-        let id: JobId = named
-            .ok()
-            .and_then(|it| it.id.parse().ok())
-            .ok_or_else(no_job)?;
-        if let (Some(secret), Err(_)) = (&secret, &request.caller)
-            && !request.jobs.may_open(id, secret).await?
-        {
-            return Err(no_job());
-        }
-        let opens = |job: &Job| {
-            secret.as_ref().is_some_and(|secret| job.opens_with(secret))
-                || request
-                    .caller
-                    .as_ref()
-                    .is_ok_and(|caller| **caller == job.caller)
+        let id = &named.map_err(|_| no_job())?.0.id;
+        let (jobs, scope) = (&request.jobs, request.scope().ok());
+        let job = match (id.parse::<JobId>(), &scope, &secret) {
+            (Ok(id), Some(_), _) => jobs.get(id).await?,
+            (Ok(id), None, Some(secret)) if jobs.may_open(id, secret).await? => {
+                jobs.get(id).await?
+            }
+            (Err(_), Some(scope), _) => jobs.by_short_id(scope, id).await?,
+            _ => None,
         };
-        request
-            .jobs
-            .get(id)
-            .await?
-            .filter(opens)
-            .map(Self)
-            .ok_or_else(no_job)
+        let opens = |job: &Job| {
+            secret.is_some_and(|secret| job.opens_with(&secret))
+                || scope.is_some_and(|scope| scope.covers(job))
+        };
+        job.filter(opens).map(Self).ok_or_else(no_job)
     }
 }
 

@@ -11,19 +11,21 @@ use http::request::Parts;
 use serde::Deserialize;
 use tower::ServiceExt;
 
-use super::request::{JobsRequest, Opened, Parameters, no_job, no_route};
-use super::view::{Page, uncached};
-use crate::jobs::ItemState;
+use super::request::{JobsRequest, Opened, OpenedByKey, Parameters, no_job, no_route};
+use super::view::{LISTINGS, Page, uncached};
+use crate::jobs::{Filter, ItemState, JobState, StateFilter};
 use crate::wire::names::JOBS_PATH;
 use crate::wire::{Code, Problem};
 
-const JOBS_A_PAGE: u32 = 100;
+const JOBS_A_PAGE: usize = 100;
 
 static ROUTER: LazyLock<Router> = LazyLock::new(|| {
     let jobs = Router::new()
         .route("/", get(list))
         .route("/{id}", get(status).delete(cancel))
         .route("/{id}/result", get(result))
+        .route("/{id}/request", get(submitted))
+        .route("/{id}/request/body", get(submitted_body))
         .route("/{id}/items", get(items))
         .route("/{id}/items/{index}", get(answer))
         .route("/{id}/retry", post(retry))
@@ -62,26 +64,78 @@ async fn unknown(request: JobsRequest) -> Problem {
     request.caller.err().unwrap_or_else(no_route)
 }
 
+/// A filter that was ignored would list, and so have cancelled, more than was meant.
 #[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
 struct JobsWanted {
+    state: Option<String>,
+    pool: Option<String>,
+    caller: Option<String>,
     before: Option<String>,
 }
 
-async fn list(request: JobsRequest, Parameters(wanted): Parameters<JobsWanted>) -> Answered {
-    let caller = &request.caller()?.config.name;
-    let before = wanted.before.as_deref().map(str::parse).transpose();
-    let before = before.map_err(|_| Code::BadRequest.because("`before` is not a job's id"))?;
-    let mut jobs = request.jobs.list(caller, before, JOBS_A_PAGE + 1).await?;
-    let more = jobs.len() > JOBS_A_PAGE as usize;
-    jobs.truncate(JOBS_A_PAGE as usize);
-    let last = jobs.last().filter(|_| more);
-    Ok(uncached(Page {
-        value: jobs
-            .iter()
-            .map(|job| request.view(job).document())
-            .collect(),
-        next: last.map(|last| format!("{}{JOBS_PATH}?before={}", request.base(caller), last.id)),
-    }))
+impl JobsWanted {
+    fn filter(&self) -> Result<Filter, Problem> {
+        let state = self.state.clone().map(|state| match &*state {
+            "unknown" => Ok(StateFilter::HasUnknownItems),
+            _ => JobState::try_from(state).map(StateFilter::Is),
+        });
+        let states =
+            "`state` must be `waiting`, `running`, `succeeded`, `failed`, `cancelled` or `unknown`";
+        let before = self.before.as_deref().map(str::parse).transpose();
+        Ok(Filter {
+            state: state
+                .transpose()
+                .map_err(|_| Code::BadRequest.because(states))?,
+            pool: self.pool.clone(),
+            caller: self.caller.clone(),
+            before: before.map_err(|_| Code::BadRequest.because("`before` is not a job's id"))?,
+            id_start: None,
+        })
+    }
+
+    fn query_before(self, id: String) -> String {
+        let all = [
+            ("state", self.state),
+            ("pool", self.pool),
+            ("caller", self.caller),
+            ("before", Some(id)),
+        ];
+        let given = all
+            .into_iter()
+            .filter_map(|(key, value)| Some((key, value?)));
+        form_urlencoded::Serializer::new(String::new())
+            .extend_pairs(given)
+            .finish()
+    }
+}
+
+async fn list(request: JobsRequest, wanted: Result<Parameters<JobsWanted>, Problem>) -> Answered {
+    let (scope, Parameters(wanted)) = (request.scope()?, wanted?);
+    let _turn = LISTINGS.acquire().await;
+    let mut jobs = request
+        .jobs
+        .list(&scope, &wanted.filter()?, JOBS_A_PAGE + 1)
+        .await?;
+    let more = jobs.len() > JOBS_A_PAGE;
+    jobs.truncate(JOBS_A_PAGE);
+    let next = jobs.last().filter(|_| more).map(|last| {
+        let query = wanted.query_before(last.id.to_string());
+        format!("{}{JOBS_PATH}?{query}", request.base(&scope.caller))
+    });
+    let value = jobs
+        .iter()
+        .map(|job| request.view(job).document())
+        .collect();
+    Ok(uncached(Page { value, next }))
+}
+
+async fn submitted(request: JobsRequest, OpenedByKey(job): OpenedByKey) -> Answered {
+    request.view(&job).request().await
+}
+
+async fn submitted_body(request: JobsRequest, OpenedByKey(job): OpenedByKey) -> Answered {
+    request.view(&job).request_body().await
 }
 
 async fn status(request: JobsRequest, Opened(job): Opened) -> Response {
@@ -126,7 +180,8 @@ async fn answer(
 }
 
 async fn cancel(request: JobsRequest, Opened(job): Opened) -> Answered {
-    let job = request.jobs.cancel(&job).await?.ok_or_else(no_job)?;
+    let by = &request.caller()?.config.name;
+    let job = request.jobs.cancel(&job, by).await?.ok_or_else(no_job)?;
     Ok(uncached(request.view(&job).document()))
 }
 
@@ -141,16 +196,20 @@ async fn retry(
     Opened(job): Opened,
     Parameters(wanted): Parameters<RetryWanted>,
 ) -> Answered {
-    let (caller, counts) = (request.caller()?, job.counts());
+    let (by, counts) = (&request.caller()?.config.name, job.counts());
     let items = counts.failed + counts.skipped + if wanted.unknown { counts.unknown } else { 0 };
-    let charge = caller.charge(items.unsigned_abs())?;
-    let retried = request.jobs.retry(&job, wanted.unknown).await;
-    Ok(request
-        .view(&retried.inspect_err(|_| caller.refund(charge))?)
-        .ticket())
+    // The items count against the job's own caller, whoever retries it.
+    let owner = request.routes.caller(&job.caller);
+    let charge = owner.map_or(Ok(None), |it| it.charge(items.unsigned_abs()))?;
+    let retried = request.jobs.retry(&job, wanted.unknown, by).await;
+    if let (Err(_), Some(owner)) = (&retried, owner) {
+        owner.refund(charge);
+    }
+    Ok(request.view(&retried?).ticket())
 }
 
 async fn release(request: JobsRequest, Opened(job): Opened) -> Answered {
-    let job = request.jobs.release(&job).await?.ok_or_else(no_job)?;
+    let by = &request.caller()?.config.name;
+    let job = request.jobs.release(&job, by).await?.ok_or_else(no_job)?;
     Ok(request.view(&job).ticket())
 }

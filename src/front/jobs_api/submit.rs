@@ -51,13 +51,19 @@ impl Submission<'_> {
 
     /// Only what may be executed stays charged to the caller's quota.
     async fn submit(&self, granted: &Granted) -> Result<Submitted, Problem> {
-        let JobOptions { ticket, key, split } = self.options;
+        let JobOptions {
+            ticket,
+            key,
+            label,
+            split,
+        } = self.options;
         let proposal = Proposal {
             pool: &self.route.pool,
             call: &granted.call,
             needs: &Needs::new(&self.route.config, &self.caller.config, granted.demand),
             public_base: &self.public_base,
             key: key.as_ref().map(HeaderValue::as_bytes),
+            label: label.as_deref(),
             split: split.as_ref(),
             is_ticket: *ticket,
             backlog: self.caller.config.backlog,

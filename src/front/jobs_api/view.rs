@@ -1,16 +1,20 @@
 //! A job as its caller sees it.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, UNIX_EPOCH};
 
 use axum::Json;
+use axum::body::to_bytes;
 use axum::response::{IntoResponse, Response};
-use http::StatusCode;
-use http::header::{CACHE_CONTROL, LOCATION, RETRY_AFTER};
+use http::header::{CACHE_CONTROL, CONTENT_TYPE, LOCATION, RETRY_AFTER};
+use http::{HeaderMap, HeaderName, StatusCode};
 use serde::Serialize;
 use serde_json::value::{RawValue, to_raw_value};
 use tokio::sync::Semaphore;
 
-use crate::jobs::{Item, ItemState, Job, JobState, JobStatus, Jobs, Kind, read_headers};
+use crate::jobs::{
+    Item, ItemState, Job, JobRequest, JobState, JobStatus, Jobs, Kind, read_headers,
+};
 use crate::wire::names::JOBS_PATH;
 use crate::wire::{Code, Problem, names};
 
@@ -20,7 +24,7 @@ const PAGE_BYTES: u64 = 4 << 20;
 const LISTED_BYTES: u64 = 1 << 20;
 
 /// A page is put together in memory, from up to 16 KiB for each item.
-static LISTINGS: Semaphore = Semaphore::const_new(2);
+pub static LISTINGS: Semaphore = Semaphore::const_new(2);
 
 pub struct View<'a> {
     pub jobs: &'a Jobs,
@@ -49,7 +53,17 @@ struct Listed {
     index: u32,
     state: &'static str,
     status: Option<u16>,
-    headers: serde_json::Map<String, serde_json::Value>,
+    headers: BTreeMap<String, String>,
+    body: Option<Box<RawValue>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    body_url: Option<String>,
+}
+
+#[derive(Serialize)]
+struct Request {
+    method: String,
+    url: String,
+    headers: BTreeMap<String, String>,
     body: Option<Box<RawValue>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     body_url: Option<String>,
@@ -111,6 +125,42 @@ impl View<'_> {
         Ok(([(&names::JOB_STATE, state.as_str())], answer).into_response())
     }
 
+    pub async fn request(&self) -> Result<Response, Problem> {
+        let _turn = LISTINGS.acquire().await;
+        let (request, (body, size)) = (self.stored_request()?, self.jobs.input(self.job).await?);
+        let body = match size {
+            1..=LISTED_BYTES => as_json(
+                &to_bytes(body, usize::MAX)
+                    .await
+                    .map_err(|_| Problem::store_unavailable())?,
+            ),
+            _ => None,
+        };
+        let body_url = || format!("{}{JOBS_PATH}/{}/request/body", self.base, self.job.id);
+        Ok(uncached(Request {
+            method: request.method.to_string(),
+            url: request.url(),
+            headers: as_text(&request.headers),
+            body_url: (size > 0 && body.is_none()).then(body_url),
+            body,
+        }))
+    }
+
+    pub async fn request_body(&self) -> Result<Response, Problem> {
+        let (body, _) = self.jobs.input(self.job).await?;
+        // Not the caller's own type, under which an operator's browser might run it.
+        let headers = [
+            (CONTENT_TYPE, "application/octet-stream"),
+            (CACHE_CONTROL, "no-store"),
+        ];
+        Ok((headers, body).into_response())
+    }
+
+    fn stored_request(&self) -> Result<JobRequest, Problem> {
+        let request = JobRequest::decode(&self.job.request);
+        request.ok_or_else(|| Code::Conflict.because("this version cannot read the job"))
+    }
+
     pub async fn item(&self, index: u32) -> Result<Item, Problem> {
         let mut items = self.jobs.items(self.job, None, index, 1).await?;
         items
@@ -151,23 +201,14 @@ impl View<'_> {
             index: item.index,
             state: item.state.as_str(),
             status: item.answer.as_ref().map(|answer| answer.status),
-            headers: serde_json::Map::new(),
+            headers: BTreeMap::new(),
             body: None,
             body_url: None,
         };
         let Some(answer) = item.answer else {
             return Ok(listed);
         };
-        let headers = read_headers(&answer.headers);
-        for name in headers.keys() {
-            let values = headers.get_all(name).iter();
-            let values: Vec<_> = values
-                .map(|it| String::from_utf8_lossy(it.as_bytes()))
-                .collect();
-            listed
-                .headers
-                .insert(name.to_string(), values.join(", ").into());
-        }
+        listed.headers = as_text(&read_headers(&answer.headers));
         let size = answer.body.size();
         if (1..=LISTED_BYTES).contains(&size) {
             listed.body = as_json(&self.jobs.body(answer).await?);
@@ -177,6 +218,17 @@ impl View<'_> {
         }
         Ok(listed)
     }
+}
+
+fn as_text(headers: &HeaderMap) -> BTreeMap<String, String> {
+    let joined = |name: &HeaderName| {
+        let values = headers.get_all(name).iter();
+        let values: Vec<_> = values
+            .map(|it| String::from_utf8_lossy(it.as_bytes()))
+            .collect();
+        (name.to_string(), values.join(", "))
+    };
+    headers.keys().map(joined).collect()
 }
 
 /// JSON as it is, and other text as a string.

@@ -1,11 +1,14 @@
 //! Keeps the answers to a job's items, within the memory budget and the room in the store.
 
+use std::time::Duration;
+
 use tracing::error;
 
 use super::handle::Run;
+use super::retries::Retries;
 use crate::jobs::admission::Refusal;
 use crate::jobs::stored;
-use crate::pack::BufferedAnswer;
+use crate::pack::{BufferedAnswer, Outcome};
 use crate::store::{INLINE_BYTES, Item, ItemState, Step};
 use crate::wire::{Code, memory};
 
@@ -62,7 +65,21 @@ impl Run {
             self.record(Step::Sent(rows.into())).await;
         } else if rows.iter().any(|it| it.state != ItemState::Pending) {
             self.record(Step::Unsent(rows.into())).await;
+        } else {
+            self.save_last_error().await;
         }
+    }
+
+    /// How an item ends, or the pause before it is sent again.
+    pub async fn settle(
+        &self,
+        retries: &mut Retries,
+        outcome: Outcome,
+    ) -> Result<(ItemState, BufferedAnswer), Duration> {
+        if let Outcome::Later(_, answer) = &outcome {
+            self.last_error.set_answer(answer).await;
+        }
+        retries.settle(outcome)
     }
 
     /// A read fails, so that a retry fetches it again. A write keeps its state.
@@ -82,6 +99,9 @@ impl Run {
 
     /// The item with its answer in the store.
     pub async fn ended(&self, index: u32, state: ItemState, answer: &BufferedAnswer) -> Item {
+        if state != ItemState::Succeeded {
+            self.last_error.set_answer(answer).await;
+        }
         let kept = stored::keep(answer, self.store(), self.claim, index).await;
         let answer =
             kept.inspect_err(|error| error!(job = %self.job.id, %error, "an answer is lost"));

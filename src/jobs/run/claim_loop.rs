@@ -21,7 +21,7 @@ use crate::jobs::context::Context;
 use crate::jobs::request::JobRequest;
 use crate::jobs::split::fanout;
 use crate::protocol::Protocol;
-use crate::store::{self, Claimed, Content, Kind, Lane, Store, Topic};
+use crate::store::{self, Claimed, Kind, Lane, Store, StoredBody, Topic};
 
 /// Covers for a lost signal.
 const SLOW_POLL: Duration = Duration::from_secs(1);
@@ -67,12 +67,7 @@ pub async fn run(context: Arc<Context>) {
         }
         let claimed = claim(&context, &load).await;
         more = claimed.len() >= LARGEST_CLAIM;
-        for Claimed {
-            claim,
-            job,
-            content,
-        } in claimed
-        {
+        for Claimed { claim, job, input } in claimed {
             let lane = job.lane();
             *load.entry(lane.clone()).or_default() += 1;
             let (run, config) = (
@@ -80,7 +75,7 @@ pub async fn run(context: Arc<Context>) {
                 config.clone(),
             );
             let mut running =
-                Box::pin(async move { run.guarding(run_queued(&run, content, config)).await });
+                Box::pin(async move { run.guarding(run_queued(&run, input, config)).await });
             // Its first step takes it into the pool's queue. Tasks would get there in any order.
             let has_ended = poll!(&mut running).is_ready();
             runs.spawn(async move {
@@ -101,11 +96,11 @@ async fn review(store: &Store, config: &Config) -> store::Result<()> {
 
 /// Runs a job to its end, or to a clean point and then back into the store. `config` is the one
 /// under which it was claimed: a later one has not yet freed the held jobs that come before it.
-async fn run_queued(run: &Arc<Run>, content: Content, config: Arc<Config>) {
+async fn run_queued(run: &Arc<Run>, input: StoredBody, config: Arc<Config>) {
     let needs = run
         .read(|| adopt::needs_of(run.store(), &config, &run.job))
         .await;
-    match (JobRequest::decode(&content.request), needs) {
+    match (JobRequest::decode(&run.job.request), needs) {
         (Some(mut request), Some(Some(needs))) => {
             if run.job.needs.is_none() {
                 let _ = run.store().set_needs(run.job.id, needs.encode()).await;
@@ -116,8 +111,8 @@ async fn run_queued(run: &Arc<Run>, content: Content, config: Arc<Config>) {
             {
                 needs.impose_user(Protocol::of(&pool.config()), &mut request.headers);
                 match run.job.kind {
-                    Kind::Call => single::run(run, &request, &content.input).await,
-                    Kind::Split => Box::pin(fanout::run(run, request, content.input)).await,
+                    Kind::Call => single::run(run, &request, &input).await,
+                    Kind::Split => Box::pin(fanout::run(run, request, input)).await,
                 };
             }
         }

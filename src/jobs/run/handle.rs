@@ -7,14 +7,14 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
-use tracing::{debug, error, info};
+use tracing::{debug, error};
 
+use super::last_error::LastError;
 use crate::background::unless_panicked;
 use crate::config::{Config, PoolConfig};
 use crate::dataverse::Links;
 use crate::jobs::context::{Context, Running};
 use crate::jobs::needs::{Hold, Needs};
-
 use crate::pool::{self, Call, Failure, Pool, Sender, StreamedAnswer, Turn, map_answer};
 use crate::protocol::Protocol;
 use crate::store::{self, Claim, Counts, Item, ItemState, Job, Kind, Recording, Step, Store};
@@ -22,7 +22,9 @@ use crate::wire::Problem;
 
 pub struct Run {
     pub context: Arc<Context>,
+    pub last_error: LastError,
     running: Arc<Running>,
+    counts: Mutex<Counts>,
     /// Unset for a call whose caller waits, which was checked as a direct call is.
     needs: OnceLock<Needs>,
     hold: OnceLock<Hold>,
@@ -50,17 +52,14 @@ impl Run {
         job: Job,
         stop: CancellationToken,
     ) -> Arc<Self> {
-        let progress = Mutex::new((job.state(), job.counts()));
-        let running = Arc::new(Running {
-            claim,
-            job,
-            stop,
-            progress,
-        });
+        let counts = Mutex::new(job.counts());
+        let running = Arc::new(Running { claim, job, stop });
         context.add_running(&running);
         Arc::new(Self {
             context: context.clone(),
+            last_error: LastError::default(),
             running,
+            counts,
             needs: OnceLock::new(),
             hold: OnceLock::new(),
         })
@@ -70,6 +69,8 @@ impl Run {
     pub async fn guarding(&self, work: impl Future<Output = ()>) {
         if unless_panicked(work).await.is_none() {
             error!(job = %self.job.id, "a job's run has panicked; its calls in flight are unknown, and the rest is skipped");
+            self.last_error
+                .set("a fault of the gateway's own; see its log");
             self.record(Step::Abort).await;
         }
     }
@@ -118,7 +119,7 @@ impl Run {
     }
 
     pub fn counts(&self) -> Counts {
-        self.progress.lock().1
+        *self.counts.lock()
     }
 
     /// Stops the run if the pool has left the configuration.
@@ -205,11 +206,8 @@ impl Run {
 
     /// Records a step, through any outage of the store.
     pub async fn record(&self, step: Step) {
-        let store = self.store();
-        let recording = store
-            .persist(|| self.context.writer.record(self.claim, step.clone()))
-            .await;
-        if self.note(recording.unwrap_or(Recording::Denied))
+        self.save_last_error().await;
+        if self.note(self.persist(&step).await)
             && let Step::Sent(items) | Step::Unsent(items) = step
         {
             for alike in items.chunk_by(|a, b| a.state == b.state) {
@@ -222,26 +220,42 @@ impl Run {
         }
     }
 
+    pub async fn save_last_error(&self) {
+        if let Some(error) = self.last_error.take_unsaved() {
+            self.persist(&Step::LastError(error)).await;
+        }
+    }
+
+    async fn persist(&self, step: &Step) -> Recording {
+        let write = || self.context.writer.record(self.claim, step.clone());
+        self.store()
+            .persist(write)
+            .await
+            .unwrap_or(Recording::Denied)
+    }
+
     /// Returns whether the step was recorded.
     fn note(&self, recording: Recording) -> bool {
         let Recording::Recorded { state, counts } = recording else {
             self.stop.cancel();
             return false;
         };
-        *self.progress.lock() = (state, counts);
+        let newly_unknown = {
+            let mut known = self.counts.lock();
+            // The calls of a split may get here in another order than they were recorded in.
+            if counts.pending > known.pending {
+                return true;
+            }
+            counts.unknown - std::mem::replace(&mut *known, counts).unknown
+        };
+        if newly_unknown > 0 {
+            self.context
+                .log(&self.job)
+                .unknown(newly_unknown.unsigned_abs());
+        }
         if counts.pending == 0 {
             self.context.metrics.finished(&self.job.pool, state);
-            if self.job.kind == Kind::Split {
-                let Counts {
-                    total,
-                    failed,
-                    unknown,
-                    skipped,
-                    ..
-                } = counts;
-                let (caller, state) = (&self.job.caller, state.as_str());
-                info!(job = %self.job.id, caller, state, total, failed, unknown, skipped, "a split ended");
-            }
+            self.context.log(&self.job).ended(state, counts);
         }
         true
     }

@@ -4,6 +4,7 @@ mod answers;
 pub mod claim_loop;
 pub mod handle;
 pub mod holds;
+mod last_error;
 pub mod retries;
 pub mod single;
 #[cfg(test)]

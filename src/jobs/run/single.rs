@@ -39,7 +39,7 @@ pub async fn run(run: &Run, request: &JobRequest, input: &StoredBody) -> Option<
                     false,
                 ),
             };
-        match retries.settle(outcome) {
+        match run.settle(&mut retries, outcome).await {
             Ok((state, answer)) => {
                 run.conclude(was_started, vec![(0, state, Some(answer))])
                     .await;

@@ -111,7 +111,7 @@ impl BatchCall {
                 Outcome::Divide => ItemResult::Divide,
                 _ => ItemResult::Again,
             };
-            let (row, result) = match item.retries.settle(outcome) {
+            let (row, result) = match run.settle(&mut item.retries, outcome).await {
                 Ok((state, answer)) => {
                     if state != ItemState::Succeeded && run.job.on_error() == OnError::Stop {
                         run.stop.cancel();

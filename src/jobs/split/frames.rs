@@ -1,6 +1,7 @@
 //! A split's items as they are stored: each one after its length.
 
 use bytes::{Buf, Bytes, BytesMut};
+use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 
 use crate::jobs::parsing::LARGE_ITEM;
 use crate::jobs::run::handle::Run;
@@ -22,6 +23,33 @@ pub fn append<E>(
     let length = (frames.len() - start) as u32;
     frames[start - LENGTH_BYTES..start].copy_from_slice(&length.to_be_bytes());
     Ok(())
+}
+
+/// The items as one JSON array, from the pieces of the stored input.
+pub fn as_array<E>(
+    pieces: impl Stream<Item = Result<Bytes, E>>,
+) -> impl Stream<Item = Result<Bytes, E>> {
+    let (mut length, mut missing, mut comma) = (Vec::new(), 0, None);
+    let items = pieces.map_ok(move |mut piece| {
+        let mut json = Vec::with_capacity(piece.len());
+        while !piece.is_empty() {
+            if missing > 0 {
+                let part = piece.split_to(missing.min(piece.len()));
+                missing -= part.len();
+                json.extend_from_slice(&part);
+                continue;
+            }
+            length.push(piece.get_u8());
+            if let Ok(whole) = length[..].try_into() {
+                missing = u32::from_be_bytes(whole) as usize;
+                length.clear();
+                json.extend(comma.replace(b','));
+            }
+        }
+        json.into()
+    });
+    let bracket = |text: &'static str| stream::iter([Ok(text.into())]);
+    bracket("[").chain(items).chain(bracket("]"))
 }
 
 /// Reads the items in order, holding one chunk of the input at a time.

@@ -177,15 +177,20 @@ impl NewJob {
             unknown: 0,
             skipped: 0,
             answer_bytes: 0,
+            attempts: 0,
             has_records: (!self.records.is_empty()).into(),
         };
         progress.finish_if_done();
+        let created = millis(SystemTime::UNIX_EPOCH.elapsed().unwrap_or(Duration::ZERO));
         Job {
             id: JobId { seq: 0, nonce },
             caller: self.caller.clone(),
             pool: self.pool.clone(),
             kind: self.kind,
-            created: millis(SystemTime::UNIX_EPOCH.elapsed().unwrap_or(Duration::ZERO)),
+            created,
+            finished: (progress.phase == Phase::Finished).then_some(created),
+            last_error: None,
+            request: self.request.clone(),
             secret: ticket_key.secret(nonce),
             unknown_round: 0,
             needs: Some(self.needs.clone()),

@@ -1,7 +1,7 @@
 //! The queue: which jobs wait, and taking them.
 
 use super::chunks::StoredBody;
-use super::row::{Claim, Halt, Job, JobId, Kind};
+use super::row::{Claim, Job, JobId, Kind};
 use crate::store::error::Result;
 use crate::store::handle::Store;
 use crate::store::slot;
@@ -26,17 +26,11 @@ impl Job {
     }
 }
 
-/// What a job is to send.
-pub struct Content {
-    pub request: Vec<u8>,
-    pub input: StoredBody,
-}
-
 /// A job with all that is needed to run it.
 pub struct Claimed {
     pub claim: Claim,
     pub job: Job,
-    pub content: Content,
+    pub input: StoredBody,
 }
 
 /// Jobs that queue behind each other and behind no others.
@@ -46,14 +40,6 @@ pub struct Lane {
     pub caller: String,
     #[sqlx(try_from = "String")]
     pub kind: Kind,
-}
-
-/// A pool's unfinished jobs, on all replicas.
-#[derive(Clone, Debug, sqlx::FromRow)]
-pub struct Backlog {
-    pub pool: String,
-    pub jobs: i64,
-    pub oldest_millis: i64,
 }
 
 impl Store {
@@ -118,33 +104,25 @@ impl Store {
         .await
     }
 
-    pub async fn content(&self, job: JobId) -> Result<Content> {
-        let sql = "SELECT request, input, input_draft, input_size FROM jobs WHERE seq = ?";
-        Ok(self
-            .read()
-            .sql(sql)
-            .bind(job.seq)
-            .one::<ContentRow>()
-            .await?
-            .into())
+    pub async fn input(&self, job: JobId) -> Result<StoredBody> {
+        let sql = "SELECT input, input_draft, input_size FROM jobs WHERE seq = ?";
+        let row: InputRow = self.read().sql(sql).bind(job.seq).one().await?;
+        Ok(row.into())
     }
 
     /// The claims under which this replica may still start items.
     pub async fn live_claims(&self) -> Result<Vec<Claim>> {
-        let sql = format!("SELECT {} FROM jobs WHERE owner = ?", Job::columns());
-        let owner = self.replica().map(|replica| replica.0);
-        let jobs: Vec<Job> = self.read().sql(sql).bind(owner).all().await?;
-        let live = jobs.iter().filter(|job| job.progress.halt == Halt::None);
-        Ok(live.filter_map(Job::claim).collect())
-    }
-
-    pub async fn backlog(&self) -> Result<Vec<Backlog>> {
-        let sql = "
-            SELECT open.pool, open.jobs, NOW_MS - jobs.created AS oldest_millis
-            FROM (SELECT pool, COUNT(*) AS jobs, MIN(seq) AS oldest FROM jobs
-                  WHERE finished IS NULL AND pool <> '' GROUP BY pool) AS open
-            JOIN jobs ON jobs.seq = open.oldest";
-        self.read().sql(sql).all().await
+        let Some(owner) = self.replica() else {
+            return Ok(Vec::new());
+        };
+        let sql = "SELECT seq, nonce, round FROM jobs WHERE owner = ? AND halt = 'none'";
+        let rows = self.read().sql(sql).bind(owner.0).all().await?;
+        let claim = |(seq, nonce, round)| Claim {
+            id: JobId { seq, nonce },
+            owner,
+            round,
+        };
+        Ok(rows.into_iter().map(claim).collect())
     }
 }
 
@@ -152,7 +130,7 @@ fn take(oldest: &str) -> String {
     format!(
         "UPDATE jobs SET phase = 'running', owner = ?
          WHERE seq = ANY (ARRAY(SELECT seq FROM jobs WHERE {oldest}))
-         RETURNING request, input, input_draft, input_size, {}",
+         RETURNING input, input_draft, input_size, {}",
         Job::columns()
     )
 }
@@ -162,23 +140,19 @@ struct ClaimedRow {
     #[sqlx(flatten)]
     job: Job,
     #[sqlx(flatten)]
-    content: ContentRow,
+    input: InputRow,
 }
 
 #[derive(sqlx::FromRow)]
-struct ContentRow {
-    request: Vec<u8>,
+struct InputRow {
     input: Option<Vec<u8>>,
     input_draft: Option<i64>,
     input_size: i64,
 }
 
-impl From<ContentRow> for Content {
-    fn from(row: ContentRow) -> Self {
-        Self {
-            request: row.request,
-            input: StoredBody::of_input(row.input, row.input_draft, row.input_size),
-        }
+impl From<InputRow> for StoredBody {
+    fn from(row: InputRow) -> Self {
+        Self::of_input(row.input, row.input_draft, row.input_size)
     }
 }
 
@@ -191,7 +165,7 @@ fn claimed(tx: &Tx, mut rows: Vec<ClaimedRow>) -> Vec<Claimed> {
             round: row.job.progress.round,
         },
         job: row.job,
-        content: row.content.into(),
+        input: row.input.into(),
     });
     claimed.collect()
 }

@@ -72,11 +72,13 @@ impl Store {
         let unstarted = match job.progress.halt {
             Halt::None => ItemState::Pending,
             Halt::Error | Halt::Cancelled => ItemState::Skipped,
+            Halt::Restored => ItemState::Unknown,
         };
         match only {
             Some(ItemState::Pending) if counts.pending == 0 => return Ok(Vec::new()),
             Some(ItemState::Skipped) if counts.skipped == 0 => return Ok(Vec::new()),
             None | Some(ItemState::Pending | ItemState::Skipped) => {}
+            Some(state) if state == unstarted => {}
             Some(state) => return self.rows(job, from..total, Some(state), limit).await,
         }
         // An item that has not started has no row, so these are found in the gaps.

@@ -69,6 +69,8 @@ stored_as_text! {
         None = "none",
         Error = "error",
         Cancelled = "cancelled",
+        /// The store is a backup, and the job may have run since. Its items without a row are unknown.
+        Restored = "restored",
     }
 }
 
@@ -142,11 +144,12 @@ pub(in crate::store) struct JobProgress {
     pub skipped: i64,
     pub has_records: i64,
     pub answer_bytes: i64,
+    pub attempts: i64,
 }
 
 impl JobProgress {
     pub const COLUMNS: &str = "seq, phase, owner, halt, on_crash, on_error, round,
-                               total, sending, succeeded, failed, unknown, skipped, has_records, answer_bytes";
+                               total, sending, succeeded, failed, unknown, skipped, has_records, answer_bytes, attempts";
 
     pub fn count(&mut self, state: ItemState, items: i64) {
         match state {
@@ -214,23 +217,35 @@ impl JobProgress {
         Ok(query.run().await?.cast_signed())
     }
 
+    /// Has some replica log unknown items that no run knows of.
+    pub async fn note_unreported(&self, tx: &Tx, items: i64) -> Result<()> {
+        if items > 0 {
+            let sql = "INSERT INTO unreported (job, items) VALUES (?, ?)
+                       ON CONFLICT (job) DO UPDATE SET items = unreported.items + excluded.items";
+            tx.sql(sql).bind(self.seq).bind(items).run().await?;
+        }
+        Ok(())
+    }
+
     pub async fn save(tx: &Tx, jobs: &mut [Self]) -> Result<()> {
         // No later run will confirm that these did not run.
         for job in jobs
             .iter_mut()
             .filter(|job| job.has_ended() && job.halt != Halt::None && job.total > 1)
         {
-            job.unknown += job
+            let items = job
                 .move_items(tx, ItemState::Unconfirmed, ItemState::Unknown)
                 .await?;
+            job.unknown += items;
+            job.note_unreported(tx, items).await?;
         }
         let sql = "
-            WITH v (seq, phase, owner, halt, sending, succeeded, failed, unknown, skipped, answer_bytes)
+            WITH v (seq, phase, owner, halt, sending, succeeded, failed, unknown, skipped, answer_bytes, attempts)
             AS (VALUES ROWS)
             UPDATE jobs SET
                 phase = v.phase, owner = v.owner, halt = v.halt, sending = v.sending,
                 succeeded = v.succeeded, failed = v.failed, unknown = v.unknown, skipped = v.skipped,
-                answer_bytes = v.answer_bytes,
+                answer_bytes = v.answer_bytes, attempts = v.attempts,
                 finished = CASE v.phase WHEN 'finished' THEN NOW_MS WHEN 'discarded' THEN 0 END,
                 key_hash = CASE WHEN v.phase <> 'discarded' THEN key_hash END
             FROM v WHERE jobs.seq = v.seq AND jobs.seq = ANY (ARRAY(SELECT seq FROM v))";
@@ -246,6 +261,7 @@ impl JobProgress {
                 .bind(job.unknown)
                 .bind(job.skipped)
                 .bind(job.answer_bytes)
+                .bind(job.attempts)
         });
         saved.await?;
         let leaving = jobs
@@ -293,9 +309,13 @@ pub struct Job {
     pub pool: String,
     #[sqlx(try_from = "String")]
     pub kind: Kind,
-    /// Unix milliseconds.
+    /// Unix milliseconds, as is `finished`.
     pub created: i64,
-    /// What it needs of the configuration, in a form that the store does not look into.
+    pub finished: Option<i64>,
+    pub last_error: Option<String>,
+    /// What to send, but for the body, in a form that the store does not look into.
+    pub request: Vec<u8>,
+    /// What it needs of the configuration, as JSON.
     pub needs: Option<String>,
     pub(in crate::store) secret: String,
     pub(in crate::store) unknown_round: i64,
@@ -305,8 +325,16 @@ pub struct Job {
 
 impl Job {
     pub(in crate::store) fn columns() -> String {
-        let fixed = "nonce, caller, pool, kind, created, needs, secret, unknown_round";
+        let fixed = "nonce, caller, pool, kind, created, finished, last_error, request, needs, secret, unknown_round";
         format!("{fixed}, {}", JobProgress::COLUMNS)
+    }
+
+    /// Leaves out the rows that are not jobs yet, or are no longer.
+    pub(in crate::store) fn select(condition: &str) -> String {
+        let columns = Self::columns();
+        format!(
+            "SELECT {columns} FROM jobs WHERE phase NOT IN ('draft', 'discarded') AND {condition}"
+        )
     }
 
     pub fn state(&self) -> JobState {
@@ -319,6 +347,21 @@ impl Job {
 
     pub fn is_finished(&self) -> bool {
         self.progress.phase == Phase::Finished
+    }
+
+    /// Whether an earlier ticket for one of its records keeps it out of the queue.
+    pub fn is_behind(&self) -> bool {
+        self.progress.phase == Phase::Behind
+    }
+
+    /// Whether a replica has it in hand.
+    pub fn is_taken(&self) -> bool {
+        self.progress.owner.is_some()
+    }
+
+    /// How many calls it has sent upstream.
+    pub fn attempts(&self) -> i64 {
+        self.progress.attempts
     }
 
     pub fn on_error(&self) -> OnError {

@@ -21,50 +21,28 @@ pub enum NoRetry {
     Overtaken,
 }
 
-fn select(condition: &str) -> String {
-    let visible = "phase NOT IN ('draft', 'discarded')";
-    format!(
-        "SELECT {} FROM jobs WHERE {visible} AND {condition}",
-        Job::columns()
-    )
-}
-
 async fn lock(tx: &Tx, id: JobId) -> Result<Option<Job>> {
-    let query = tx.sql(select("seq = ? FOR UPDATE"));
+    let query = tx.sql(Job::select("seq = ? FOR UPDATE"));
     query.bind(id.seq).optional().await
 }
 
 impl Store {
     pub async fn job(&self, id: JobId) -> Result<Option<Job>> {
-        let query = self.read().sql(select("seq = ? AND nonce = ?"));
+        let query = self.read().sql(Job::select("seq = ? AND nonce = ?"));
         query.bind(id.seq).bind(id.nonce).optional().await
-    }
-
-    /// Newest first.
-    pub async fn jobs_of(
-        &self,
-        caller: &str,
-        before: Option<JobId>,
-        limit: u32,
-    ) -> Result<Vec<Job>> {
-        let sql = select("caller = ? AND seq < ? ORDER BY seq DESC LIMIT ?");
-        let before = before.map_or(i64::MAX, |id| id.seq);
-        let query = self.read().sql(sql).bind(caller).bind(before);
-        query.bind(i64::from(limit)).all().await
     }
 
     /// Skips what has not started.
     pub async fn cancel(&self, id: JobId) -> Result<Option<Job>> {
         self.write(move |tx| async move {
-            let mut job = lock(&tx, id).await?;
-            if let Some(job) = job.as_mut().filter(|job| !job.is_finished()) {
+            if let Some(mut job) = lock(&tx, id).await?.filter(|job| !job.is_finished()) {
                 job.progress.halt = Halt::Cancelled;
                 job.progress.finish_if_done();
-                JobProgress::save(&tx, std::slice::from_mut(&mut job.progress)).await?;
+                JobProgress::save(&tx, &mut [job.progress]).await?;
                 tx.signal(Topic::Cancelled);
                 tx.signal(Topic::Work);
             }
-            Ok(job)
+            lock(&tx, id).await
         })
         .await
     }
@@ -85,6 +63,9 @@ impl Store {
                 "SELECT 1 FROM jobs WHERE seq = ? AND fingerprint IS NOT NULL AND key_hash IS NULL";
             if tx.sql(sql).bind(id.seq).optional::<()>().await?.is_some() {
                 return Ok(Err(NoRetry::KeyGivenUp));
+            }
+            if job.progress.halt == Halt::Restored && !unknown_too {
+                return Ok(Ok(job));
             }
             let progress = &mut job.progress;
             progress.round += 1;
@@ -107,8 +88,7 @@ impl Store {
                 order::rejoin(&tx, id.seq).await?;
             }
             tx.signal(Topic::Work);
-            job.needs = Some(needs);
-            Ok(Ok(job))
+            Ok(Ok(lock(&tx, id).await?.unwrap_or(job)))
         })
         .await
     }

@@ -17,6 +17,8 @@ pub enum Step {
     Sent(Arc<[Item]>),
     /// Items that end without having been started.
     Unsent(Arc<[Item]>),
+    /// What has last gone wrong, for whoever looks at the job.
+    LastError(Arc<str>),
     /// Puts the job back in the queue.
     Release,
     /// Sets the job aside until the configuration gives it what it needs.
@@ -35,7 +37,7 @@ impl Step {
                 let kilobytes = |item: &Item| item.inline_bytes() / 1024;
                 2 + items.len() + items.iter().map(kilobytes).sum::<usize>()
             }
-            Self::Release | Self::Hold | Self::Abort | Self::Discard => 2,
+            Self::LastError(_) | Self::Release | Self::Hold | Self::Abort | Self::Discard => 2,
         }
     }
 }
@@ -65,7 +67,7 @@ pub(in crate::store) async fn apply(tx: Tx, steps: Arc<[(Claim, Step)]>) -> Resu
         .collect();
 
     let mut changed = HashMap::new();
-    let (mut rows, mut aborted) = (Vec::new(), Vec::new());
+    let (mut rows, mut aborted, mut errors) = (Vec::new(), Vec::new(), HashMap::new());
     let recordings = steps.iter().map(|(claim, step)| {
         let Some(job) = jobs.get_mut(&claim.id.seq).filter(|job| claim.is_on(job)) else {
             return Recording::Denied;
@@ -73,6 +75,7 @@ pub(in crate::store) async fn apply(tx: Tx, steps: Arc<[(Claim, Step)]>) -> Resu
         match step {
             Step::Start(_) if job.halt != Halt::None => return Recording::Denied,
             Step::Start(indexes) => {
+                job.attempts += 1;
                 job.count(ItemState::Sending, indexes.len() as i64);
                 rows.extend(indexes.iter().map(|&index| (claim, index, None)));
             }
@@ -90,6 +93,7 @@ pub(in crate::store) async fn apply(tx: Tx, steps: Arc<[(Claim, Step)]>) -> Resu
                 }
                 job.finish_if_done();
             }
+            Step::LastError(error) => drop(errors.insert(job.seq, &**error)),
             Step::Release => {
                 (job.phase, job.owner) = (Phase::Queued, None);
                 tx.signal(Topic::Work);
@@ -129,6 +133,13 @@ pub(in crate::store) async fn apply(tx: Tx, steps: Arc<[(Claim, Step)]>) -> Resu
             .bind(answer.and_then(|answer| answer.body.inline()))
     });
     upserted.await?;
+    let note = "WITH v (seq, error) AS (VALUES ROWS) UPDATE jobs SET last_error = v.error
+        FROM v WHERE jobs.seq = v.seq AND jobs.seq = ANY (ARRAY(SELECT seq FROM v))";
+    let errors = Vec::from_iter(errors);
+    tx.sql_rows::<_, ()>(note, &errors, |values, &(job, error)| {
+        values.bind(job).bind(error)
+    })
+    .await?;
     for job in aborted {
         job.move_items(&tx, ItemState::Sending, ItemState::Unknown)
             .await?;

@@ -1,6 +1,7 @@
 //! Tickets, keys, splits and serial pools, on whichever database the tests run with.
 
 mod backlog;
+mod backup;
 mod commits;
 mod crashes;
 #[cfg(target_os = "linux")]
@@ -11,6 +12,7 @@ mod keys;
 mod memory;
 mod merging;
 mod never_twice;
+mod operators;
 mod order;
 mod packing;
 mod released;

@@ -105,3 +105,30 @@ async fn a_replica_that_is_cut_off_keeps_its_share_until_it_is_back() {
     let even = async || (slots(connected).await, slots(cut_off).await) == (26.0, 26.0);
     until("even shares again", even).await;
 }
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn replicas_work_through_pgbouncer_in_session_mode() {
+    let server = Server::start().await;
+    let (_pooler, url) = server.pooler();
+    let mut cluster = Cluster::on(url, Settings::default(), Plan::users(1)).await;
+    cluster.add(2).await;
+    for (replica, other) in cluster.replicas.iter().zip(cluster.replicas.iter().rev()) {
+        let job: serde_json::Value = ticket(replica).await.json().await.unwrap();
+        let result = format!("/_dvgate/jobs/{}/result", job["id"].as_str().unwrap());
+        until("its result", async || {
+            other.burst(1, &result).await == [204]
+        })
+        .await;
+    }
+    let mut direct = PgConnection::connect(&server.url).await.unwrap();
+    let sql = "SELECT COUNT(*) FROM pg_stat_activity WHERE query LIKE 'LISTEN%'";
+    until("both to listen", async || {
+        sqlx::query_scalar::<_, i64>(sql)
+            .fetch_one(&mut direct)
+            .await
+            .unwrap()
+            == 2
+    })
+    .await;
+}

@@ -24,6 +24,17 @@ impl Server {
         self.folder.path().join("ca.crt")
     }
 
+    /// PgBouncer, until the child is dropped, and the URL that leads through it.
+    pub fn pooler(&self) -> (tokio::process::Child, String) {
+        let folder = self.folder.path();
+        let mut command = tokio::process::Command::from(script("pooler", folder));
+        let url = format!(
+            "postgres://postgres@localhost:6432/postgres?host={}",
+            folder.display()
+        );
+        (command.kill_on_drop(true).spawn().unwrap(), url)
+    }
+
     pub async fn crash(&self) {
         control("crash", self.folder.path()).await;
     }

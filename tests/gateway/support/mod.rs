@@ -1,6 +1,7 @@
 //! What the tests stand on: gateways, in this process or as the real binary, and upstreams.
 
 mod client;
+mod command;
 mod mock;
 mod plan;
 mod process;
@@ -17,6 +18,7 @@ use flate2::read::GzEncoder;
 use tempfile::TempDir;
 
 pub use self::client::{Client, batch, batch_body, code_of, header};
+pub use self::command::{dvgate, outcome, project_file};
 pub use self::mock::{Mock, multipart, odata_error, reply};
 pub use self::plan::{KEY, Plan};
 pub use self::process::Process;

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::cli::client::Reason;
+use super::reason::Reason;
 
 const MOST_GROUPS: usize = 50;
 
