@@ -3,6 +3,7 @@
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use prometheus_client::registry::Registry;
@@ -91,6 +92,9 @@ impl Gateway {
             &mut registry,
         ));
         let quota_sync = QuotaSync::start(front.clone(), store.clone(), &background).await;
+        let (saving, watching) = (pools.operations.clone(), front.clone());
+        background.spawn("saving operations", move || saving.clone().keep_saving());
+        background.spawn("expiry warnings", move || warn_daily(watching.clone()));
         let reloads = Reloads::register(&mut registry);
         let watched = Watched {
             pools: pools.clone(),
@@ -149,7 +153,7 @@ impl Gateway {
         // Before the listener, so that a job of a new caller is not taken for one of a removed caller.
         self.jobs.configure(config.clone());
         self.front.configure(config.clone(), &self.pools);
-
+        warn_of_expiries(&config);
         self.config.store(config);
         info!("configuration reloaded");
     }
@@ -170,7 +174,11 @@ impl Gateway {
             Ok(()) => info!("drained"),
             Err(_) => warn!("`drain_timeout` has passed with calls unfinished"),
         }
-        tokio::join!(self.shares.give_back(), self.quota_sync.flush());
+        tokio::join!(
+            self.shares.give_back(),
+            self.quota_sync.flush(),
+            self.pools.operations.flush()
+        );
         self.background.stop().await;
         self.jobs.store().close().await;
     }
@@ -178,6 +186,19 @@ impl Gateway {
     /// Resolves if a task that the gateway cannot work without has panicked.
     pub async fn failed(&self) {
         self.background.failed().await;
+    }
+}
+
+async fn warn_daily(front: Arc<Front>) {
+    loop {
+        warn_of_expiries(&front.config());
+        tokio::time::sleep(Duration::from_hours(24)).await;
+    }
+}
+
+fn warn_of_expiries(config: &Config) {
+    for warning in config.expiries().filter_map(|it| it.warning()) {
+        warn!(warning, "a secret or certificate expires");
     }
 }
 

@@ -80,8 +80,7 @@ with() {
 }
 
 suites() {
-  # Each of the fifty lives is over before its forerunner's share comes free, so none sends a call.
-  cargo test --locked --test gateway -- --include-ignored --skip replicas:: --skip jobs::disk:: --skip jobs::memory:: store:: jobs::
+  cargo test --locked --test gateway -- --include-ignored --skip replicas:: --skip jobs::disk:: --skip jobs::memory:: --test-threads 4 store:: jobs:: usage::
   # These mostly wait, for windows and leases to run out.
   cargo test --locked --test gateway -- --ignored --test-threads 4 replicas::
 }

@@ -76,3 +76,9 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.instance }} runs on old settings and would not survive a restart."
+
+      - alert: DvgateExpiring
+        expr: min by (pool, credential) (dvgate_expiry_timestamp_seconds) - time() < 30 * 86400
+        labels: { severity: warning }
+        annotations:
+          summary: 'The secret or certificate of {{ or $labels.credential "the listener" }} ends within 30 days.'

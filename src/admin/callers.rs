@@ -1,5 +1,6 @@
 //! Who uses the gateway, and how much just now.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Instant;
@@ -8,6 +9,7 @@ use serde::Serialize;
 
 use super::history::per_second;
 use crate::front::Front;
+use crate::pool::Operations;
 
 /// How many steps of the history a rate is taken over.
 const RECENT: usize = 10;
@@ -25,6 +27,8 @@ pub struct CallerActivity {
     limited: u64,
     /// Answered with any other status of 400 or more.
     failed: u64,
+    /// Since midnight in UTC, over all replicas.
+    operations_today: i64,
 }
 
 #[derive(Default)]
@@ -36,8 +40,20 @@ impl Callers {
         self.0.push_front((now, totals(front)));
     }
 
-    /// By name, so that rows keep their places on a live page.
-    pub fn report(&self, front: &Front, now: Instant) -> Vec<CallerActivity> {
+    /// The busiest is first.
+    pub fn report(
+        &self,
+        front: &Front,
+        operations: &Operations,
+        now: Instant,
+    ) -> Vec<CallerActivity> {
+        let mut callers = totals(front);
+        for (name, sent) in operations.today().iter() {
+            callers
+                .entry(Some(name.as_str().into()))
+                .or_default()
+                .operations_today = *sent;
+        }
         let rated = |(name, mut caller): (Name, CallerActivity)| {
             if let Some((then, earlier)) = self.0.back() {
                 let before = earlier.get(&name).map_or(0, |it| it.requests);
@@ -45,7 +61,11 @@ impl Callers {
             }
             CallerActivity { name, ..caller }
         };
-        totals(front).into_iter().map(rated).collect()
+        let mut callers: Vec<_> = callers.into_iter().map(rated).collect();
+        // Rates within a factor of two count as equal, so that rows keep their places on a live page.
+        let pace = |it: &CallerActivity| ((10.0 * it.per_second) as u64).checked_ilog2();
+        callers.sort_by_key(|it| Reverse((pace(it), it.operations_today, it.requests)));
+        callers
     }
 }
 

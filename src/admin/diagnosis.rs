@@ -1,75 +1,179 @@
-//! Which limit binds a pool, and whether another application user would help, in plain words.
+//! What keeps a pool from doing its work, and whether another application user would help, in plain words.
 
 use serde::Serialize;
 
 use super::history::Point;
 use crate::config::PoolKind;
+use crate::jobs::Backlog;
 use crate::pool::{CredentialState, PoolStatus};
 use crate::schedule::{Constraint, Priority};
 
 /// Under a steady load the queue empties now and then. Looking back keeps the words still.
 const BINDING_STEPS: usize = 5;
 const ENVIRONMENT_STEPS: usize = 30;
+const REFUSAL_STEPS: usize = 10;
+/// Calls that are in flight for this many seconds, while none is answered, look slow, and then stuck.
+const SLOW_STEPS: usize = 10;
+const STUCK_STEPS: usize = 30;
+/// A job that is younger than this has hardly waited.
+const YOUNG_MILLIS: i64 = 2000;
 
 #[derive(Serialize)]
 pub struct Diagnosis {
-    level: Level,
+    pub level: Level,
     limit: Option<&'static str>,
     another_user_would_help: bool,
-    headline: &'static str,
+    headline: String,
     advice: String,
 }
 
-#[derive(Serialize)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
-enum Level {
+pub enum Level {
     Clear,
     Busy,
     Trouble,
 }
 
 impl Diagnosis {
-    pub fn of(pool: &PoolStatus, history: &[Point]) -> Self {
-        let count = |state| pool.in_state(state).count();
-        let out = count(CredentialState::Out);
-        if out == pool.credentials.len() {
-            return Self::trouble(
+    pub fn of(pool: &PoolStatus, history: &[Point], jobs: &Backlog) -> Self {
+        if pool.config.paused {
+            let advice =
+                "Direct calls are refused and jobs wait, until `paused` is taken out of the file.";
+            return Self::without_remedy(Level::Busy, "paused", "Paused", advice);
+        }
+        let mut verdict =
+            Self::failing(pool, history).unwrap_or_else(|| Self::working(pool, history));
+        if verdict.level == Level::Clear
+            && jobs.jobs > jobs.sending
+            && jobs.oldest_millis > YOUNG_MILLIS
+        {
+            let advice = format!(
+                "{} unfinished. `dvgate jobs show` tells what each waits for.",
+                jobs.jobs
+            );
+            verdict = Self::without_remedy(Level::Busy, "jobs", "Jobs wait in the store", &advice);
+        }
+        let all = pool.credentials.len();
+        let part = |state| Some(pool.in_state(state).count()).filter(|it| (1..all).contains(it));
+        if let Some(benched) = part(CredentialState::Benched) {
+            let level = if 2 * benched >= all {
+                Level::Trouble
+            } else {
+                Level::Busy
+            };
+            verdict.add(
+                level,
+                &format!("{benched} of {all} credentials {} benched.", are(benched)),
+            );
+        }
+        if let Some(out) = part(CredentialState::Out) {
+            verdict.add(
+                Level::Trouble,
+                &format!(
+                    "{out} of {all} credentials {} out: mend that first.",
+                    are(out)
+                ),
+            );
+        }
+        if jobs.held > 0 {
+            verdict.add(
+                Level::Trouble,
+                &format!("The configuration holds {} of its jobs back.", jobs.held),
+            );
+        }
+        let recent = history.iter().rev().take(REFUSAL_STEPS);
+        if let refusals @ 1.. = recent.map(|point| point.refusals).sum::<u64>() {
+            verdict.add(
+                Level::Trouble,
+                &format!("Calls refused in the last {REFUSAL_STEPS} s: {refusals}."),
+            );
+        }
+        verdict
+    }
+
+    fn add(&mut self, level: Level, sentence: &str) {
+        if self.level == Level::Clear {
+            self.headline = "The pool needs attention".into();
+        }
+        self.level = self.level.max(level);
+        self.advice = format!("{} {sentence}", self.advice);
+    }
+
+    /// The faults that stop a pool whatever its limits are.
+    fn failing(pool: &PoolStatus, history: &[Point]) -> Option<Self> {
+        let trouble = |limit, headline: &str, advice| {
+            Some(Self::without_remedy(
+                Level::Trouble,
+                limit,
+                headline,
+                advice,
+            ))
+        };
+        if pool.in_state(CredentialState::Out).count() == pool.credentials.len() {
+            return trouble(
                 Constraint::Token.as_str(),
                 "No credential can sign in",
                 "Calls are refused. Mend the cause below; a credential returns by itself.",
             );
         }
-        let mut recent = history.iter().rev().take(ENVIRONMENT_STEPS);
-        if recent.any(|point| point.environment_throttled) {
-            return Self::trouble(
-                "environment",
-                "The upstream is throttling more than one user",
-                "Its 429s are about the environment or a feature, so another user would not help. Send less.",
-            );
+        if let Some(symptom) = pool.symptom {
+            let headline = symptom.to_string().replacen('t', "T", 1);
+            let advice = "Calls fail. Queued writes go one at a time, with growing pauses, until one is answered.";
+            return trouble("upstream", &headline, advice);
         }
+        let newest = history.iter().rev();
+        let silent = newest
+            .clone()
+            .take_while(|it| it.in_flight > 0 && it.upstream_ms.is_none());
+        if let seconds @ SLOW_STEPS.. = silent.count() {
+            let level = if seconds < STUCK_STEPS {
+                Level::Busy
+            } else {
+                Level::Trouble
+            };
+            let advice = format!(
+                "No call in flight has been answered for {seconds} s. They are slow, or the upstream hangs."
+            );
+            return Some(Self::without_remedy(
+                level,
+                "upstream",
+                "The upstream does not answer",
+                &advice,
+            ));
+        }
+        newest
+            .take(ENVIRONMENT_STEPS)
+            .find(|point| point.environment_throttled)?;
+        trouble(
+            "environment",
+            "The upstream is throttling more than one user",
+            "Its 429s are about the environment or a feature, so another user would not help. Send less.",
+        )
+    }
+
+    fn working(pool: &PoolStatus, history: &[Point]) -> Self {
+        let count = |state| pool.in_state(state).count();
         let limit = match (
             count(CredentialState::Ready),
             count(CredentialState::Benched),
         ) {
             (0, 0) => Some(Constraint::Token),
             (0, _) => Some(Constraint::Bench),
-            _ => lately_binding(pool, history),
+            (_, benched) => lately_binding(pool, history)
+                .or_else(|| spent_budget(pool))
+                .or((benched > 0).then_some(Constraint::Bench)),
         };
-        let mut verdict = limit.map_or_else(|| Self::clear(pool), |it| Self::bound(pool, it));
-        if out > 0 {
-            verdict.level = Level::Trouble;
-            let (all, verb) = (pool.credentials.len(), if out == 1 { "is" } else { "are" });
-            verdict.advice += &format!(" {out} of {all} credentials {verb} out: mend that first.");
-        }
-        verdict
+        limit.map_or_else(|| Self::clear(pool), |it| Self::bound(pool, it))
     }
 
-    fn trouble(limit: &'static str, headline: &'static str, advice: &str) -> Self {
+    /// For what another user would not cure.
+    fn without_remedy(level: Level, limit: &'static str, headline: &str, advice: &str) -> Self {
         Self {
-            level: Level::Trouble,
+            level,
             limit: Some(limit),
             another_user_would_help: false,
-            headline,
+            headline: headline.into(),
             advice: advice.into(),
         }
     }
@@ -85,7 +189,7 @@ impl Diagnosis {
             level: Level::Clear,
             limit: None,
             another_user_would_help: false,
-            headline: "No limit binds",
+            headline: "No limit binds".into(),
             advice: advice.into(),
         }
     }
@@ -138,16 +242,30 @@ impl Diagnosis {
         };
         Self {
             level: match limit {
-                Token | Bench => Level::Trouble,
-                Slots | Requests | Execution | Database => Level::Busy,
+                Token | Bench if pool.slots() == 0 => Level::Trouble,
+                _ => Level::Busy,
             },
             limit: Some(limit.as_str()),
             another_user_would_help: config.kind == PoolKind::Dataverse
                 && !matches!(limit, Token | Database),
-            headline,
+            headline: headline.into(),
             advice,
         }
     }
+}
+
+fn are(count: usize) -> &'static str {
+    if count == 1 { "is" } else { "are" }
+}
+
+/// A call that cannot make it is refused at once, so a budget can be spent while nothing waits.
+fn spent_budget(pool: &PoolStatus) -> Option<Constraint> {
+    let is_budget = |it: &Constraint| matches!(it, Constraint::Requests | Constraint::Execution);
+    let ready = pool.in_state(CredentialState::Ready);
+    let limits: Option<Vec<_>> = ready
+        .map(|it| it.load.constraint.filter(is_budget))
+        .collect();
+    limits?.first().copied()
 }
 
 /// The commonest of the last few, and the newest among equals.

@@ -10,6 +10,7 @@ use prometheus_client::metrics::MetricType;
 
 use super::Watched;
 use super::watched::Readiness;
+use crate::config::Expiry;
 use crate::pool::{CredentialState, CredentialStatus, PoolStatus};
 use crate::schedule::{Constraint, Priority};
 
@@ -131,6 +132,12 @@ const OF_CREDENTIAL: &[Gauge<CredentialStatus>] = &[
     },
 ];
 
+const OF_EXPIRY: &[Gauge<Expiry>] = &[Gauge {
+    name: "expiry_timestamp_seconds",
+    help: "When a secret or a certificate ends, in Unix time",
+    read: Read::One(|it| Some(it.at.as_second() as f64)),
+}];
+
 pub struct Gauges {
     watched: Watched,
     started: SystemTime,
@@ -160,6 +167,12 @@ impl Collector for Gauges {
                 credentials.push((credential, vec![label, ("credential", &*credential.name)]));
             }
         }
+        let expiries: Vec<_> = self.watched.front.config().expiries().collect();
+        let expiries = expiries.iter().map(|it| {
+            let (pool, name) = it.of.as_ref().map_or(("", ""), |(pool, name)| (pool, name));
+            (it, vec![("pool", pool), ("credential", name)])
+        });
+        write(&mut encoder, OF_EXPIRY, &expiries.collect::<Vec<_>>())?;
         write(&mut encoder, OF_PROCESS, &[(self, Vec::new())])?;
         write(&mut encoder, OF_POOL, &pools)?;
         write(&mut encoder, OF_CREDENTIAL, &credentials)

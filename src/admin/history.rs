@@ -24,6 +24,8 @@ pub struct Point {
     pub waiting: [usize; 2],
     pub in_flight: u32,
     pub throttles: u64,
+    /// The calls that the queue turned away.
+    pub refusals: u64,
     #[serde(skip)]
     pub environment_throttled: bool,
     #[serde(skip)]
@@ -68,6 +70,7 @@ struct Sample {
     at: Instant,
     answers: Totals,
     spared_requests: u64,
+    refusals: u64,
     waits: [Totals; 2],
     throttles: u64,
     environment_throttles: u64,
@@ -80,6 +83,7 @@ impl Sample {
             at,
             answers: pool.answers,
             spared_requests: pool.spared_requests,
+            refusals: pool.refusals,
             waits: pool.waits,
             throttles: credentials().map(|it| it.throttles).sum(),
             environment_throttles: credentials().map(|it| it.environment_throttles).sum(),
@@ -112,6 +116,7 @@ impl Series {
             upstream_ms: mean_ms(last.answers, now.answers),
             wait_ms: std::array::from_fn(|class| mean_ms(last.waits[class], now.waits[class])),
             throttles: now.throttles.saturating_sub(last.throttles),
+            refusals: now.refusals.saturating_sub(last.refusals),
             environment_throttled: now.environment_throttles > last.environment_throttles,
             ..gauges
         });
@@ -144,6 +149,7 @@ mod tests {
                 time: Duration::from_millis(milliseconds),
             },
             spared_requests: answers / 2,
+            refusals: 0,
             waits: Default::default(),
             throttles: answers / 10,
             environment_throttles: 0,

@@ -9,6 +9,7 @@ mod reloads;
 mod routes;
 mod server;
 mod status;
+mod warnings;
 mod watched;
 
 pub use self::reloads::Reloads;

@@ -7,12 +7,13 @@ use serde::Serialize;
 
 use super::Admin;
 use super::callers::CallerActivity;
-use super::diagnosis::Diagnosis;
+use super::diagnosis::{Diagnosis, Level};
 use super::history::Point;
+use super::warnings::{self, Warning};
 use super::watched::Readiness;
 use crate::cluster::ReplicaStatus;
 use crate::config::PoolKind;
-use crate::jobs;
+use crate::jobs::{self, Backlog};
 use crate::pool::{CredentialStatus, PoolStatus};
 use crate::schedule::{Constraint, Priority, Usage};
 
@@ -20,6 +21,9 @@ use crate::schedule::{Constraint, Priority, Usage};
 pub struct GatewayStatus {
     version: &'static str,
     state: Readiness,
+    /// The worst of all pools and warnings.
+    level: Level,
+    warnings: Vec<Warning>,
     uptime_seconds: u64,
     last_reload_successful: bool,
     store_reachable: bool,
@@ -33,19 +37,35 @@ pub struct GatewayStatus {
 impl GatewayStatus {
     pub fn of(admin: &Admin) -> Self {
         let watched = &admin.watched;
-        let pools = watched.pools().into_iter().map(|pool| {
-            let history = admin.history.lock().of(&pool.config.name);
-            PoolView::of(&pool, history)
-        });
+        let jobs = watched.jobs.snapshot();
+        let view = |pool: &PoolStatus| {
+            let name = &*pool.config.name;
+            let backlog = jobs.backlogs.iter().find(|it| it.pool == name);
+            PoolView::of(
+                pool,
+                admin.history.lock().of(name),
+                &backlog.cloned().unwrap_or_default(),
+            )
+        };
+        let pools: Vec<_> = watched.pools().iter().map(view).collect();
+        let warnings = warnings::all(watched, &jobs.backlogs);
+        let levels = pools.iter().map(|it| it.verdict.level);
+        let levels = levels.chain(warnings.iter().map(|it| it.level));
         Self {
             version: env!("CARGO_PKG_VERSION"),
             state: watched.readiness(),
+            level: levels.fold(Level::Clear, Level::max),
+            warnings,
             uptime_seconds: admin.started.elapsed().as_secs(),
             last_reload_successful: watched.reloads.last_succeeded(),
             store_reachable: watched.jobs.store().is_reachable(),
-            jobs: watched.jobs.snapshot(),
-            callers: admin.callers.lock().report(&watched.front, Instant::now()),
-            pools: pools.collect(),
+            jobs,
+            callers: admin.callers.lock().report(
+                &watched.front,
+                &watched.pools.operations,
+                Instant::now(),
+            ),
+            pools,
             replicas: watched.shares.replicas(),
         }
     }
@@ -70,10 +90,12 @@ struct PoolView {
 struct Waiting {
     interactive: usize,
     bulk: usize,
+    /// Unfinished, with no call in flight, over all replicas.
+    jobs: i64,
 }
 
 impl PoolView {
-    fn of(pool: &PoolStatus, history: Vec<Point>) -> Self {
+    fn of(pool: &PoolStatus, history: Vec<Point>, jobs: &Backlog) -> Self {
         Self {
             name: pool.config.name.clone(),
             kind: match pool.config.kind {
@@ -81,13 +103,14 @@ impl PoolView {
                 PoolKind::Http => "http",
             },
             origin: pool.config.url.origin().to_string(),
-            verdict: Diagnosis::of(pool, &history),
+            verdict: Diagnosis::of(pool, &history, jobs),
             in_flight: pool.in_flight(),
             slots: pool.slots(),
             bulk_window: pool.bulk_window,
             waiting: Waiting {
                 interactive: pool.waiting[Priority::Interactive],
                 bulk: pool.waiting[Priority::Bulk],
+                jobs: jobs.jobs - jobs.sending,
             },
             credentials: pool.credentials.iter().map(CredentialView::of).collect(),
             history,

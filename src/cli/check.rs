@@ -20,7 +20,7 @@ const PROBES_AT_ONCE: usize = 8;
 #[derive(clap::Args)]
 pub struct Args {
     /// The configuration file
-    #[arg(long, value_name = "FILE", default_value = "dvgate.toml")]
+    #[arg(long, short, value_name = "FILE", default_value = "dvgate.toml")]
     config: PathBuf,
     /// Validate the file only, and call nothing
     #[arg(long)]
@@ -98,6 +98,9 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
             write!(report.out, "{measurements}")?;
             measured.push(measurements);
         }
+    }
+    for warning in config.expiries().filter_map(|it| it.warning()) {
+        writeln!(report.out, "\nWarning: {warning}")?;
     }
     if args.json {
         print_json(&measured, report.problems)?;

@@ -3,10 +3,12 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use url::Url;
 
 use super::address::{BaseUrl, is_loopback};
 use super::document::{Field, Mistake, Table};
+use super::expiry;
 use super::pool_kind::PoolKind;
 use super::secret::Secret;
 use super::tls::ClientCertificate;
@@ -15,6 +17,8 @@ use super::tls::ClientCertificate;
 pub struct CredentialConfig {
     pub name: Arc<str>,
     pub grant: Grant,
+    /// When its secret or certificate ends.
+    pub expires: Option<Timestamp>,
 }
 
 /// How a credential gets a token.
@@ -54,6 +58,7 @@ const KEYS: &[&str] = &[
     "certificate_key",
     "federated_token_file",
     "managed_identity",
+    "expires",
 ];
 
 pub(super) fn read_all(
@@ -92,7 +97,19 @@ pub(super) fn read_all(
             })?,
             (None, None) => "managed-identity".into(),
         };
-        let credential = CredentialConfig { name, grant };
+        let stated = table.read("expires", expiry::read)?;
+        let expires = match &grant {
+            Grant::ClientCredentials {
+                proof: Proof::Certificate(it),
+                ..
+            } => it.expires.into_iter().chain(stated).min(),
+            _ => stated,
+        };
+        let credential = CredentialConfig {
+            name,
+            grant,
+            expires,
+        };
         if let Some(twin) = credentials
             .iter()
             .find(|c| c.client_id() == credential.client_id())

@@ -216,6 +216,12 @@ impl<'a> Field<'a> {
         self.value.get_ref().as_str().map(str::trim)
     }
 
+    /// A TOML date as it is written, or a string.
+    pub fn date_text(&self) -> Option<String> {
+        let date = self.value.get_ref().as_datetime().map(ToString::to_string);
+        date.or_else(|| self.string().map(Into::into))
+    }
+
     pub fn text(&self) -> Result<&'a str, Mistake> {
         match self.string() {
             Some("") => Err(self.fault(format!("`{}` is empty; fill it in", self.key))),

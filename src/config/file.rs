@@ -6,9 +6,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use jiff::Timestamp;
+
 use super::address::BaseUrl;
 use super::caller::CallerConfig;
 use super::document::{DAY, Document, Field, Mistake, Table};
+use super::expiry::Expiry;
 use super::pool::PoolConfig;
 use super::sources::{Sources, Unreadable};
 use super::store::StoreLocation;
@@ -25,6 +28,7 @@ pub struct Config {
     pub access_log: bool,
     /// Offers HTTP/2 and HTTP/1.1.
     pub tls: Option<Arc<rustls::ServerConfig>>,
+    tls_expires: Option<Timestamp>,
     /// In the order of the file; never empty.
     pub pools: Vec<Arc<PoolConfig>>,
     /// In the order of the file; never empty.
@@ -67,6 +71,17 @@ impl Config {
         resolve(text, path.as_ref(), Sources::default(), Self::read).map(Self::with_sources)
     }
 
+    /// Of all secrets and certificates whose end is known.
+    pub fn expiries(&self) -> impl Iterator<Item = Expiry> {
+        let credentials = self.pools.iter().flat_map(|pool| {
+            pool.credentials.iter().filter_map(|it| {
+                let of = Some((pool.name.clone(), it.name.clone()));
+                it.expires.map(|at| Expiry { of, at })
+            })
+        });
+        credentials.chain(self.tls_expires.map(|at| Expiry { of: None, at }))
+    }
+
     fn with_sources((config, sources): (Self, Sources)) -> Self {
         Self { sources, ..config }
     }
@@ -82,6 +97,7 @@ impl Config {
             return Err(top.fault_at("admin_listen", message));
         }
         let pools = pool::read_all(top)?;
+        let (tls, tls_expires) = top.read("tls", tls::read_server)?.unzip();
         Ok(Self {
             listen,
             admin_listen,
@@ -94,7 +110,8 @@ impl Config {
                 .read("drain_timeout", |field| field.pause(DAY))?
                 .unwrap_or(Duration::from_mins(2)),
             access_log: top.flag("access_log")?,
-            tls: top.read("tls", tls::read_server)?,
+            tls,
+            tls_expires: tls_expires.flatten(),
             callers: caller::read_all(top, &pools)?,
             pools,
             sources: Sources::default(),

@@ -34,6 +34,8 @@ pub struct PoolConfig {
     pub always_async: bool,
     /// Whether small calls may share a request when the budget is short. Never on an http pool.
     pub merge: bool,
+    /// Nothing goes upstream.
+    pub paused: bool,
     /// Set on every upstream call. The values are marked sensitive.
     pub headers: HeaderMap,
     pub trust: Trust,
@@ -63,6 +65,7 @@ const KEYS: &[&str] = &[
     "settle",
     "async",
     "merge",
+    "paused",
     "headers",
     "ca_certificate",
     "credential",
@@ -138,6 +141,7 @@ impl PoolConfig {
                 .unwrap_or(Duration::from_secs(10)),
             always_async: table.flag("async")?,
             merge: dataverse && (table.get("merge").is_none() || table.flag("merge")?),
+            paused: table.flag("paused")?,
             headers: table.read("headers", headers)?.unwrap_or_default(),
             trust: table
                 .read("ca_certificate", Trust::read)?

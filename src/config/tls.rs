@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
+use jiff::Timestamp;
 use rustls::crypto::{CryptoProvider, aws_lc_rs};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
@@ -12,6 +13,7 @@ use rustls_platform_verifier::Verifier;
 use sha2::{Digest, Sha256};
 
 use super::document::{Field, Mistake};
+use super::expiry;
 use super::secret::Secret;
 
 /// Whom an upstream's certificate may come from: the system's authorities and `ca_certificate`.
@@ -75,6 +77,7 @@ impl fmt::Debug for Trust {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct ClientCertificate {
     pub sha256: [u8; 32],
+    pub expires: Option<Timestamp>,
     /// PEM that starts with the certificate's RSA key.
     pub key: Secret,
 }
@@ -106,6 +109,7 @@ impl ClientCertificate {
         let (before, _) = pem.split_once("PRIVATE KEY-----").unwrap_or_default();
         Ok(Self {
             sha256: Sha256::digest(&own).into(),
+            expires: expiry::of_certificate(&own),
             key: Secret::new(&pem[before.rfind("-----BEGIN").unwrap_or(0)..]),
         })
     }
@@ -114,18 +118,20 @@ impl ClientCertificate {
 const DEFAULTS_AGREE: &str = "the default provider supports the default TLS versions";
 const MISMATCH: &str = "the private key does not belong to the certificate; use the matching pair";
 
-pub(super) fn read_server(field: &Field) -> Result<Arc<ServerConfig>, Mistake> {
+/// With the end of its certificate.
+pub(super) fn read_server(
+    field: &Field,
+) -> Result<(Arc<ServerConfig>, Option<Timestamp>), Mistake> {
     let table = field.table(&["certificate", "key"])?;
     let certificate = table.require("certificate", "\"cert.pem\"")?;
     let key = table.require("key", "\"key.pem\"")?;
+    let chain = certificates(certificate, &certificate.pem()?)?;
+    let expires = chain.first().and_then(|own| expiry::of_certificate(own));
     let mut server = ServerConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions()
         .expect(DEFAULTS_AGREE)
         .with_no_client_auth()
-        .with_single_cert(
-            certificates(certificate, &certificate.pem()?)?,
-            private_key(key, &key.pem()?)?,
-        )
+        .with_single_cert(chain, private_key(key, &key.pem()?)?)
         .map_err(|error| match error {
             rustls::Error::InconsistentKeys(_) => key.fault(MISMATCH),
             _ => table.fault(format!(
@@ -133,7 +139,7 @@ pub(super) fn read_server(field: &Field) -> Result<Arc<ServerConfig>, Mistake> {
             )),
         })?;
     server.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
-    Ok(server.into())
+    Ok((server.into(), expires))
 }
 
 fn provider() -> Arc<CryptoProvider> {

@@ -34,6 +34,20 @@ pub enum Exclusion {
     AdminOnly,
 }
 
+impl Exclusion {
+    pub fn fix(self) -> &'static str {
+        match self {
+            Self::NotAMember => {
+                "add it in the Power Platform admin center, under the environment's \
+             Settings > Users + permissions > Application users"
+            }
+            Self::NoRoles => "assign it the pool's security roles, under Application users",
+            Self::Disabled => "activate it and give it a business unit, under Application users",
+            Self::AdminOnly => "turn administration mode off in the Power Platform admin center",
+        }
+    }
+}
+
 impl Refusal {
     /// As much of a body as is worth reading for [`Self::classify`].
     pub const BODY_LIMIT: usize = 1 << 20;

@@ -11,8 +11,9 @@ use super::call::prepare::prepare;
 use super::callers::caller::Caller;
 use super::jobs_api::{JobOptions, Submission};
 use super::routes::Route;
+use super::server::access_log::AccessRecord;
 use crate::dataverse::Links;
-use crate::pool::{Failure, map_answer};
+use crate::pool::{Failure, Sender, map_answer};
 use crate::protocol::Protocol;
 use crate::wire::Problem;
 
@@ -23,9 +24,11 @@ impl Front {
         caller: &Caller,
         address: &Address<'_>,
         request: Request<Incoming>,
+        record: &mut AccessRecord<'_>,
     ) -> Result<Response, Problem> {
         let (options, mut job) = {
             let steering = steering(request.headers());
+            self.misspellings.report(&steering, &caller.config.name);
             (
                 Options::read(&steering, &caller.config)?,
                 JobOptions::read(&steering, &route.config)?,
@@ -44,12 +47,14 @@ impl Front {
                 public_base,
                 options,
             };
-            return Box::pin(submission.answer(granted)).await;
+            return Box::pin(submission.answer(granted, record)).await;
         }
 
         let charge = caller.charge(granted.operations)?;
         let target = granted.call.target.clone();
-        let result = route.pool.send(granted.call).await;
+        let mut exchange = route.pool.exchange(granted.call, Sender::Caller);
+        let result = exchange.finish().await;
+        record.took(|| exchange.effort());
         // A reload may have moved the pool while the call waited.
         let pool = route.pool.config();
         let links = Links::to_caller(pool.url.as_str(), public_base);

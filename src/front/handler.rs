@@ -13,6 +13,7 @@ use prometheus_client::registry::Registry;
 use super::auth::Endpoint;
 use super::call::address::Address;
 use super::call::limits::admit_head;
+use super::call::misspellings::Misspellings;
 use super::jobs_api::JobsRequest;
 use super::routes::{Routes, without_extra_slashes};
 use super::server::access_log::{AccessRecord, RequestCounts};
@@ -27,6 +28,7 @@ use crate::wire::{Code, Problem, TempUse, names};
 pub struct Front {
     pub(super) routes: ArcSwap<Routes>,
     pub(super) jobs: Jobs,
+    pub(super) misspellings: Misspellings,
     pub requests: RequestCounts,
     /// Of the answers to polls that came with a ticket's secret and no key.
     keyless_temp_use: TempUse,
@@ -37,6 +39,7 @@ impl Front {
         Self {
             routes: ArcSwap::from_pointee(Routes::new(config, pools, None)),
             jobs,
+            misspellings: Misspellings::default(),
             requests: RequestCounts::register(registry),
             keyless_temp_use: TempUse::default(),
         }
@@ -46,6 +49,10 @@ impl Front {
     pub fn configure(&self, config: Arc<Config>, pools: &Pools) {
         let routes = Routes::new(config, pools, Some(&self.routes.load()));
         self.routes.store(routes.into());
+    }
+
+    pub fn config(&self) -> Arc<Config> {
+        self.routes.load().config.clone()
     }
 
     pub(super) fn tls(&self) -> Option<Arc<rustls::ServerConfig>> {
@@ -129,7 +136,7 @@ impl Front {
                     route.ok_or_else(|| Code::NotFound.because("no pool serves this path"))?;
                 record.pool = Some(route.config.name.clone());
                 caller
-                    .meter(|| self.forward(route, caller, &address, request))
+                    .meter(|| self.forward(route, caller, &address, request, record))
                     .await
             }
             Err(refusal) => Problem::from(refusal).into_response(),

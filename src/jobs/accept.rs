@@ -73,6 +73,7 @@ pub enum Submitted {
     Repeat(Job),
     /// A new job that ran while its caller waited.
     Answered {
+        job: store::JobId,
         answer: Response,
         was_sent: bool,
     },
@@ -235,7 +236,11 @@ impl Jobs {
             .ok_or_else(in_doubt)??
         {
             Submitted::New(job) => Ok(match answer.await {
-                Ok((answer, was_sent)) => Submitted::Answered { answer, was_sent },
+                Ok((answer, was_sent)) => Submitted::Answered {
+                    job: job.id,
+                    answer,
+                    was_sent,
+                },
                 Err(_) => Submitted::New(job),
             }),
             repeat => Ok(repeat),

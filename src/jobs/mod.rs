@@ -23,6 +23,7 @@ mod watch;
 
 pub use self::accept::{Preparation, Proposal, Split, Submitted};
 pub use self::needs::Needs;
+pub use self::parsing::count_rows;
 pub use self::request::{JobRequest, Pace};
 pub use self::service::Jobs;
 pub use self::status::{JobStatus, Snapshot};

@@ -1,6 +1,7 @@
 //! Cuts a body into JSON items on a thread of its own, within the memory budget.
 
 use std::cell::RefCell;
+use std::convert::Infallible;
 use std::io::{self, Read};
 
 use tokio::runtime::Handle;
@@ -65,4 +66,15 @@ impl<R: Read> Read for Metered<'_, R> {
         }
         self.body.read(buffer).inspect(|read| item.bytes += read)
     }
+}
+
+/// The rows of a bulk message, or `None` if its body is not one.
+pub async fn count_rows(body: &Payload) -> Option<usize> {
+    let counted = each_item(body, rows(), (), |(), _| Ok::<_, Infallible>(())).await;
+    counted.ok()?.0.ok()?.try_into().ok()
+}
+
+/// Where a bulk message has its rows.
+pub fn rows() -> SplitOn {
+    SplitOn::Pointer("/Targets".into())
 }

@@ -37,6 +37,9 @@ pub struct JobRequest {
     pub atomic: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub label: Option<String>,
+    /// The parts or rows of its body, if there are several.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub operations: Option<usize>,
 }
 
 impl JobRequest {
@@ -51,6 +54,7 @@ impl JobRequest {
             pace,
             atomic: call.operation == Operation::AtomicBatch,
             label: None,
+            operations: Some(call.operations).filter(|&count| count > 1),
         }
     }
 
@@ -88,7 +92,7 @@ impl JobRequest {
             caller: caller.into(),
             priority: Priority::Bulk,
             unmarked: false,
-            operations: 1,
+            operations: self.operations.unwrap_or(1),
             affinity: self.affinity,
             repeat: self.repeat,
             patience: Patience::Job,

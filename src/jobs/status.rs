@@ -7,6 +7,7 @@ use serde::Serialize;
 use super::needs::{Hold, Needs, parties};
 use super::request::JobRequest;
 use super::service::Jobs;
+use crate::pool::Symptom;
 use crate::store::{Backlog, Counts, Job};
 
 /// Fit for the admin port: it holds no path, no answer's text, and nothing that opens the job.
@@ -58,6 +59,10 @@ pub struct Snapshot {
 enum Delay {
     #[error(transparent)]
     Hold(Hold),
+    #[error("its pool is paused")]
+    Paused,
+    #[error("{0}; the pool's writes go one at a time, with growing pauses, until one is answered")]
+    Outage(Symptom),
     #[error("an earlier ticket for the same record has not ended")]
     SameRecord,
     #[error("the job at the head of its serial pool has failed, and is being tried again")]
@@ -112,6 +117,17 @@ impl Jobs {
             Ok((pool, _)) => pool,
             Err(hold) => return Some(Delay::Hold(hold)),
         };
+        if pool.paused {
+            return Some(Delay::Paused);
+        }
+        if let Some(symptom) = self
+            .0
+            .pools
+            .get(&job.pool)
+            .and_then(|it| it.health.symptom())
+        {
+            return Some(Delay::Outage(symptom));
+        }
         if job.is_behind() {
             return Some(Delay::SameRecord);
         }

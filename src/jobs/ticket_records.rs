@@ -10,7 +10,6 @@ use crate::config::PoolConfig;
 use crate::dataverse::{Operation, Writes};
 use crate::pool::Call;
 use crate::protocol::Protocol;
-use crate::records::json::SplitOn;
 use crate::records::key::{self, RecordKey};
 use crate::wire::{Payload, memory};
 
@@ -61,8 +60,7 @@ pub async fn of(pool: &PoolConfig, call: &Call) -> Vec<RecordKey> {
 }
 
 async fn of_rows(body: &Payload) -> BTreeSet<RecordKey> {
-    let rows = SplitOn::Pointer("/Targets".into());
-    let parsed = parsing::each_item(body, rows, BTreeSet::new(), |found, row| {
+    let parsed = parsing::each_item(body, parsing::rows(), BTreeSet::new(), |found, row| {
         found.extend(key::of_row(row));
         (found.len() < MOST_RECORDS).then_some(()).ok_or(())
     });

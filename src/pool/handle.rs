@@ -10,6 +10,7 @@ use arc_swap::ArcSwap;
 
 use super::credentials::credential::Credential;
 use super::dispatcher::{Dispatcher, Merge};
+use super::health::Health;
 use super::metrics::PoolMetrics;
 use super::send::merge::record_locks::RecordLocks;
 use super::share_keys::ShareKeys;
@@ -30,6 +31,7 @@ pub struct Pool {
     pub(crate) dispatcher: Dispatcher,
     pub(crate) setup: ArcSwap<Setup>,
     pub(crate) metrics: PoolMetrics,
+    pub(crate) health: Health,
     pub(crate) store: Store,
     pub(super) packer: Packer,
     pub(super) record_locks: Arc<RecordLocks>,

@@ -8,6 +8,7 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::{Registry, Unit};
 
+use super::caller_counts::CallerCounts;
 use crate::schedule::{Cause, Priority};
 
 const SECONDS: [f64; 16] = [
@@ -23,7 +24,7 @@ pub struct Metrics {
     replays: Family<Labels<2>, Counter>,
     throttles: Family<Labels<3>, Counter>,
     token_fetches: Family<Labels<3>, Counter>,
-    merged_calls: Family<Labels<2>, Counter>,
+    pub callers: CallerCounts,
 }
 
 impl Metrics {
@@ -34,7 +35,7 @@ impl Metrics {
             replays: Family::default(),
             throttles: Family::default(),
             token_fetches: Family::default(),
-            merged_calls: Family::default(),
+            callers: CallerCounts::register(registry),
         };
         let Self {
             queue_wait,
@@ -42,7 +43,7 @@ impl Metrics {
             replays,
             throttles,
             token_fetches,
-            merged_calls,
+            ..
         } = metrics.clone();
         registry.register_with_unit(
             "queue_wait",
@@ -67,7 +68,6 @@ impl Metrics {
             "Requests to the token endpoint",
             token_fetches,
         );
-        registry.register("merged_calls", "Calls that shared a request", merged_calls);
         metrics
     }
 
@@ -84,6 +84,7 @@ impl Metrics {
                 self.replays.get_or_create_owned(&labels)
             }),
             spared_requests: Counter::default(),
+            refusals: Counter::default(),
             name: name.clone(),
             all: self.clone(),
         }
@@ -96,6 +97,8 @@ pub struct PoolMetrics {
     replays: [Counter; ReplayReason::ALL.len()],
     /// The requests that merged calls would have taken alone, less those that they took.
     pub spared_requests: Counter,
+    /// The calls that the queue turned away.
+    pub refusals: Counter,
     pub name: Arc<str>,
     all: Metrics,
 }
@@ -110,12 +113,16 @@ impl PoolMetrics {
     }
 
     pub fn merged(&self, caller: &Arc<str>, calls: usize) {
-        let labels = [("pool", self.name.clone()), ("caller", caller.clone())];
-        self.all
-            .merged_calls
-            .get_or_create(&labels)
-            .inc_by(calls as u64);
+        (self.all.callers).add(&self.name, caller, |it| &it.merged_calls, calls);
         self.spared_requests.inc_by(calls as u64 - 1);
+    }
+
+    pub fn sent(&self, caller: &Arc<str>, operations: usize) {
+        (self.all.callers).add(&self.name, caller, |it| &it.operations, operations);
+    }
+
+    pub fn refused(&self) {
+        self.refusals.inc();
     }
 
     pub fn replayed(&self, reason: ReplayReason) {

@@ -12,7 +12,9 @@ use super::credentials::credential::{Credential, identities};
 use super::credentials::refresher::start_refresher;
 use super::dispatcher::Dispatcher;
 use super::handle::{Packer, Setup, settings};
+use super::health::Health;
 use super::metrics::Metrics;
+use super::operations::Operations;
 use super::send::free_lapsed_slots;
 use super::send::start_probing;
 use super::share_keys::ShareKeys;
@@ -23,6 +25,7 @@ use crate::store::Store;
 pub struct Pools {
     current: ArcSwap<Vec<(Arc<str>, Arc<Pool>)>>,
     metrics: Metrics,
+    pub operations: Operations,
     store: Store,
     packer: Packer,
 }
@@ -34,9 +37,11 @@ impl Pools {
         packer: Packer,
         registry: &mut Registry,
     ) -> Self {
+        let metrics = Metrics::register(registry);
         let pools = Self {
             current: ArcSwap::default(),
-            metrics: Metrics::register(registry),
+            operations: Operations::new(metrics.callers.clone(), store.clone()),
+            metrics,
             store,
             packer,
         };
@@ -105,6 +110,7 @@ impl Pool {
                 share_keys: ShareKeys::default(),
             }),
             metrics: pools.metrics.of_pool(&config.name),
+            health: Health::default(),
             store: pools.store.clone(),
             packer: pools.packer,
             record_locks: Arc::default(),
@@ -125,6 +131,7 @@ impl Pool {
         let (mut credentials, mut added) = (BTreeMap::new(), Vec::new());
         for identity in identities(config) {
             let kept = old.credentials.values().find(|c| c.identity == identity);
+            let kept = kept.inspect(|it| it.reloaded.notify_one());
             let credential = kept.cloned().unwrap_or_else(|| {
                 // A successor under the same client id inherits the id, so the old one goes first.
                 let predecessors = old.credentials.values();

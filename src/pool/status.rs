@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use prometheus_client::metrics::histogram::Histogram;
 
 use super::Pool;
+use super::health::Symptom;
 use crate::config::{PoolConfig, PoolKind};
 use crate::schedule::{Cause, Constraint, CredentialSnapshot, TokenState};
 
@@ -26,6 +27,10 @@ pub struct PoolStatus {
     pub answers: Totals,
     /// The calls that went upstream in the request of another.
     pub spared_requests: u64,
+    /// The calls that the queue turned away.
+    pub refusals: u64,
+    /// Set while calls keep failing.
+    pub symptom: Option<Symptom>,
 }
 
 /// How often something has happened since the start, and how long it took in all.
@@ -151,6 +156,8 @@ impl Pool {
             waits: self.metrics.queue_wait.each_ref().map(Totals::of),
             answers: Totals::of(&self.metrics.upstream),
             spared_requests: self.metrics.spared_requests.get(),
+            refusals: self.metrics.refusals.get(),
+            symptom: self.health.symptom(),
         }
     }
 }

@@ -12,6 +12,7 @@ mod handle;
 mod jobs;
 mod link;
 mod open;
+mod operations;
 mod peers;
 mod quota;
 mod replica;

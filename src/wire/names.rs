@@ -17,6 +17,11 @@ pub static PARALLELISM: HeaderName = HeaderName::from_static("dvgate-parallelism
 pub static ON_ERROR: HeaderName = HeaderName::from_static("dvgate-on-error");
 pub static BATCH_SIZE: HeaderName = HeaderName::from_static("dvgate-batch-size");
 pub static LABEL: HeaderName = HeaderName::from_static("dvgate-label");
+#[rustfmt::skip]
+pub static IN_REQUESTS: [&HeaderName; 10] = [
+    &IDEMPOTENCY_KEY, &KEY, &PRIORITY, &IDEMPOTENT, &ASYNC, &SPLIT_ON, &PARALLELISM, &ON_ERROR,
+    &BATCH_SIZE, &LABEL,
+];
 
 // In answers.
 pub static CREDENTIAL: HeaderName = HeaderName::from_static("dvgate-credential");

@@ -128,3 +128,19 @@ tests:
         exp_alerts:
           - exp_labels: { severity: warning, instance: a }
             exp_annotations: { summary: a runs on old settings and would not survive a restart. }
+
+  - name: secrets and certificates that end
+    interval: 1m
+    input_series:
+      # 30 days and 10 minutes after the test's clock starts.
+      - { series: 'dvgate_expiry_timestamp_seconds{pool="crm", credential="app1"}', values: 2592600x20 }
+      - { series: dvgate_expiry_timestamp_seconds, values: 2592600x20 }
+    alert_rule_test:
+      - { alertname: DvgateExpiring, eval_time: 5m }
+      - alertname: DvgateExpiring
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: { severity: warning, pool: crm, credential: app1 }
+            exp_annotations: { summary: The secret or certificate of app1 ends within 30 days. }
+          - exp_labels: { severity: warning }
+            exp_annotations: { summary: The secret or certificate of the listener ends within 30 days. }

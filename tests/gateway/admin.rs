@@ -64,7 +64,10 @@ async fn gauges_show_slots_budgets_and_the_binding_limit() {
 
     let pool = bound_by(&rig, "concurrency").await;
     assert_eq!(pool["verdict"]["another_user_would_help"], true);
-    assert_eq!(pool["waiting"], json!({ "interactive": 4, "bulk": 0 }));
+    assert_eq!(
+        pool["waiting"],
+        json!({ "interactive": 4, "bulk": 0, "jobs": 0 })
+    );
 }
 
 #[tokio::test]

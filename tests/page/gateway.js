@@ -35,8 +35,8 @@ export async function launch(t, program, args, ready) {
 }
 
 /** A pool `crm` of the users `app1` and `app2`, and a caller `tester`. */
-export async function startGateway(t, { simulator = [], pool = "" } = {}) {
-  const [url] = await launch(t, DVGATE, ["simulate", "--listen", "127.0.0.1:0", ...simulator], /http:\/\/127\.0\.0\.1:\d+/);
+export async function startGateway(t, { simulator = [], pool = "", pools = ["crm"] } = {}) {
+  const { 0: url, child: upstream } = await launch(t, DVGATE, ["simulate", "--listen", "127.0.0.1:0", ...simulator], /http:\/\/127\.0\.0\.1:\d+/);
   const folder = mkdtempSync(join(tmpdir(), "dvgate-"));
   process.on("exit", () => rmSync(folder, { recursive: true, maxRetries: 3 }));
   const config = join(folder, "dvgate.toml");
@@ -44,21 +44,21 @@ export async function startGateway(t, { simulator = [], pool = "" } = {}) {
     config,
     `listen = "127.0.0.1:0"
      admin_listen = "127.0.0.1:0"
-     caller = [{ name = "tester", key = "${KEY}" }]
+     caller = [{ name = "tester", key = "${KEY}", pools = ${JSON.stringify(pools)} }]
      [[pool]]
      name = "crm"
      url = "${url}"
      tenant_id = "contoso.example"
      credential = [{ client_id = "app1", client_secret = "secret" }, { client_id = "app2", client_secret = "secret" }]
-     ${pool}`,
+     ${pool.replaceAll("{simulator}", url)}`,
   );
   const started = await launch(t, DVGATE, ["serve", "--config", config], /.*"listening".*\n/);
   const { address, admin_address } = JSON.parse(started[0]);
   const call = async (path, { headers, ...options } = {}) => {
     const all = { Authorization: `Bearer ${KEY}`, "Content-Type": "application/json", ...headers };
-    const response = await fetch(`http://${address}/api/data/v9.2/${path}`, { ...options, headers: all });
+    const response = await fetch(new URL(path, `http://${address}/api/data/v9.2/`), { ...options, headers: all });
     await response.arrayBuffer();
     return response.status;
   };
-  return { admin: `http://${admin_address}`, call, config, folder, child: started.child };
+  return { admin: `http://${admin_address}`, call, config, folder, child: started.child, upstream };
 }

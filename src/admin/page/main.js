@@ -3,30 +3,44 @@
 import { duration, el, meter, mishaps, number, patch, table } from "./elements.js";
 import { poolCard } from "./pool.js";
 
-/** @import { Caller, Replica, Status } from "./status.js" */
+/** @import { Caller, Pool, Replica, Status } from "./status.js" */
 
 const PAUSE_MS = 1000;
 const PATIENCE_MS = 5000;
+
+const LEVELS = { clear: "All clear", busy: "Needs a look", trouble: "Trouble" };
+
+/**
+ * The worst state of all, for the header and the tab.
+ * @param {Status | null} status if it arrived just now
+ */
+function overall(status) {
+  if (!status) return { tone: "trouble", text: "Unreachable" };
+  if (status.state === "ready" || status.level === "trouble") return { tone: status.level, text: LEVELS[status.level] };
+  return { tone: "busy", text: status.state === "draining" ? "Draining" : "Starting" };
+}
 
 /**
  * @param {Status | null} status the last that arrived
  * @param {boolean} live whether it arrived just now
  */
 function page(status, live) {
-  const state = live && status ? status.state : "unreachable";
-  const tone = { ready: "clear", starting: "busy", draining: "busy", unreachable: "trouble" }[state];
-  const notices = live && status ? warnings(status) : ["The gateway does not answer. Any figures below are old."];
+  const { tone, text } = overall(live ? status : null);
+  const warnings = live && status ? status.warnings : [{ level: "trouble", text: "The gateway does not answer. Any figures below are old." }];
   return el("body", [
     el("header", [
       el("img", [], { src: "page/icon.svg", alt: "" }),
       el("h1", ["dvgate"]),
-      el(`span.pill.${tone}`, [state]),
+      el(`span.pill.${tone}`, [text]),
       el("span.quiet", [status && `${status.version} · up ${duration(Math.max(1, status.uptime_seconds))}`]),
       el("nav", [el("a", ["JSON"], { href: "status" }), el("a", ["Metrics"], { href: "metrics" })]),
     ]),
-    el("div", notices.map((notice) => el("p.notice.trouble", [notice])), { role: "alert" }),
+    el("div", warnings.map((warning) => el(`p.notice.${warning.level}`, [warning.text])), { role: "alert" }),
     status &&
       el(live ? "main" : "main.stale", [
+        status.pools.length > 1 && el("ul.pools", status.pools.map(poolLink)),
+        status.replicas.length > 1 &&
+          el("p.quiet", ["Verdicts, charts and calls are this replica's. Jobs and today's operations are those of all replicas."]),
         ...status.pools.map(poolCard),
         el("div.pair", [callers(status.callers), jobs(status.jobs)]),
         status.replicas.length > 0 && replicas(status.replicas, status.store_reachable),
@@ -34,38 +48,40 @@ function page(status, live) {
   ]);
 }
 
-/** @param {Status} status */
-function warnings({ state, last_reload_successful, store_reachable }) {
-  return [
-    state === "draining" && "Draining: accepted calls are finishing, and no new ones are taken.",
-    !last_reload_successful && "The last reload failed, so older settings are in force. The log says why.",
-    !store_reachable && "The job store is out of reach. New jobs are refused, and accepted ones wait.",
-  ].filter((warning) => warning !== false);
+/** @param {Pool} pool @param {number} index */
+function poolLink({ name, verdict }, index) {
+  return el("li", [el(`a.pill.${verdict.level}`, [`${name}: ${verdict.headline}`], { href: `#pool-${index}` })]);
 }
 
 /** @param {Caller[]} callers */
 function callers(callers) {
   const total = callers.reduce((sum, caller) => sum + caller.per_second, 0);
-  const rows = callers.map(({ name, per_second, requests, limited, failed }) => [
+  const rows = callers.map(({ name, per_second, requests, operations_today, limited, failed }) => [
     [name ?? el("span.quiet", ["no caller"], { title: "Token requests, ticket URLs and calls without a valid key" })],
     [meter(total > 0 ? per_second / total : 0, `${number(per_second)} a second`)],
+    [number(operations_today)],
     [number(requests)],
     [mishaps(limited)],
     [mishaps(failed)],
   ]);
-  return list("Callers", "counts since the start", ["Caller", "Now", "Calls", "429s", "Errors"], rows, "Nobody has called yet.");
+  const note = "operations since midnight UTC; the rest since the start";
+  return list("Callers", note, ["Caller", "Now", "Operations", "Calls", "429s", "Errors"], rows, "Nobody has called yet.");
 }
 
-/** @param {Status["jobs"]} running */
-function jobs({ running, jobs }) {
-  const rows = jobs.map(({ id, kind, pool, caller, total, pending, failed, unknown }) => [
-    [caller, el("p.quiet", [`${kind} on ${pool} · ${id.slice(0, 8)}`], { title: id })],
-    [meter(total > 0 ? 1 - pending / total : 0, `${number(total - pending)} / ${number(total)}`, "bulk")],
+/** @param {Status["jobs"]} all */
+function jobs({ running, waiting, jobs, recent }) {
+  const rows = [...jobs, ...recent].map(({ id, kind, state, label, held, pool, caller, total, pending, failed, unknown }) => [
+    [
+      label ? `${caller}: ${label}` : caller,
+      el("p.quiet", [`${kind} on ${pool} · ${id.slice(0, 8)} · ${state}`], { title: id }),
+      held !== undefined && el("p.held", [`Waits: ${held}`]),
+    ],
+    [meter(total > 0 ? 1 - pending / total : 0, `${number(total - pending)} / ${number(total)}`, state === "failed" ? "trouble" : "bulk")],
     [mishaps(failed)],
     [mishaps(unknown)],
   ]);
-  const note = `${number(running)} running${running > jobs.length ? `, ${jobs.length} shown` : ""}`;
-  return list("Jobs", note, ["Job", "Items done", "Failed", "Unknown"], rows, "No ticket or split is running.");
+  const note = `${number(running)} running, ${number(waiting)} waiting, and the last to end`;
+  return list("Jobs", note, ["Job", "Items done", "Failed", "Unknown"], rows, "There is no ticket or split.");
 }
 
 /**
@@ -118,12 +134,12 @@ async function fetchStatus() {
 
 /** @param {Status | null} last */
 async function follow(last) {
-  if (!document.hidden || !last) {
-    const fresh = await fetchStatus();
-    last = fresh ?? last;
-    patch(document.body, page(last, fresh !== null));
-  }
-  setTimeout(follow, PAUSE_MS, last);
+  const fresh = await fetchStatus();
+  last = fresh ?? last;
+  document.title = `dvgate: ${overall(fresh).text}`;
+  patch(document.body, page(last, fresh !== null));
+  // A tab in the background still has its title to keep true.
+  setTimeout(follow, document.hidden ? 5 * PAUSE_MS : PAUSE_MS, last);
 }
 
 follow(null);

@@ -8,8 +8,8 @@ import { duration, el, meter, mishaps, number, table } from "./elements.js";
 /** How many seconds a present value is the mean of. */
 const RECENT = 5;
 
-/** @param {Pool} pool */
-export function poolCard(pool) {
+/** @param {Pool} pool @param {number} index */
+export function poolCard(pool, index) {
   const { level, headline, advice } = pool.verdict;
   return el("section.pool", [
     el("header", [el("h2", [pool.name]), el("span.quiet", [pool.origin])]),
@@ -17,7 +17,7 @@ export function poolCard(pool) {
     el("ul.causes", pool.credentials.map(({ name, trouble }) => trouble !== null && el("li", [el("b", [name]), `: ${trouble}`]))),
     el("div.charts", charts(pool)),
     credentials(pool),
-  ]);
+  ], { id: `pool-${index}` });
 }
 
 /** @param {Pool} pool */
@@ -25,6 +25,7 @@ function charts({ history, waiting, in_flight, slots, bulk_window, verdict }) {
   /** @param {number | null} milliseconds */
   const time = (milliseconds) => (milliseconds === null ? "–" : duration(milliseconds / 1000));
   const answers = history.map((point) => point.answers_per_second);
+  const refusals = history.map((point) => point.refusals);
   const interactive = history.map((point) => point.wait_ms[0]);
   const bulk = history.map((point) => point.wait_ms[1]);
   const latency = lately(history.map((point) => point.upstream_ms));
@@ -35,7 +36,10 @@ function charts({ history, waiting, in_flight, slots, bulk_window, verdict }) {
       title: "Throughput",
       figure: number(lately(answers) ?? 0),
       unit: carried < 1.05 ? "calls a second" : `calls a second, ${carried.toFixed(1)} to a request`,
-      lines: [{ tone: "plain", values: answers, legend: latency === null ? "answers" : `${time(latency)} each` }],
+      lines: [
+        { tone: "plain", values: answers, legend: latency === null ? "answers" : `${time(latency)} each` },
+        { tone: "busy", values: refusals, legend: `refused ${number(lately(refusals) ?? 0)}` },
+      ],
       marks: history.map((point) => point.throttles > 0),
     }),
     chart({
@@ -50,7 +54,7 @@ function charts({ history, waiting, in_flight, slots, bulk_window, verdict }) {
     chart({
       title: "Queue",
       figure: number(waiting.interactive + waiting.bulk),
-      unit: "waiting",
+      unit: waiting.jobs > 0 ? `waiting; jobs not in flight: ${number(waiting.jobs)}` : "waiting",
       lines: [
         { tone: "plain", values: history.map((point) => point.waiting[0]), legend: `interactive ${number(waiting.interactive)}` },
         { tone: "bulk", values: history.map((point) => point.waiting[1]), legend: `bulk ${number(waiting.bulk)}` },

@@ -1,12 +1,16 @@
 // The document at /status, as ../status.rs writes it.
 
+export type Level = "clear" | "busy" | "trouble";
+
 export interface Status {
   version: string;
   state: "starting" | "ready" | "draining";
+  level: Level;
+  warnings: { level: Level; text: string }[];
   uptime_seconds: number;
   last_reload_successful: boolean;
   store_reachable: boolean;
-  jobs: { running: number; jobs: Job[] };
+  jobs: { running: number; waiting: number; jobs: Job[]; recent: Job[] };
   callers: Caller[];
   pools: Pool[];
   replicas: Replica[];
@@ -21,6 +25,9 @@ export interface Replica {
 export interface Job {
   id: string;
   kind: string;
+  state: string;
+  label: string | null;
+  held?: string;
   pool: string;
   caller: string;
   total: number;
@@ -35,17 +42,18 @@ export interface Caller {
   requests: number;
   limited: number;
   failed: number;
+  operations_today: number;
 }
 
 export interface Pool {
   name: string;
   kind: "dataverse" | "http";
   origin: string;
-  verdict: { level: "clear" | "busy" | "trouble"; limit: string | null; headline: string; advice: string };
+  verdict: { level: Level; limit: string | null; headline: string; advice: string };
   in_flight: number;
   slots: number;
   bulk_window: number | null;
-  waiting: { interactive: number; bulk: number };
+  waiting: { interactive: number; bulk: number; jobs: number };
   credentials: Credential[];
   history: Point[];
 }
@@ -77,4 +85,5 @@ export interface Point {
   waiting: [number, number];
   in_flight: number;
   throttles: number;
+  refusals: number;
 }

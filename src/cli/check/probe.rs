@@ -10,7 +10,7 @@ use serde::Deserialize;
 use uuid::Uuid;
 
 use crate::config::{CredentialConfig, PoolConfig, PoolKind};
-use crate::dataverse::{Exclusion, Fault, Remaining};
+use crate::dataverse::{Fault, Remaining};
 use crate::pool::{Rejection, Upstream, WhoAmI};
 use crate::token::{Token, TokenSource};
 use crate::wire::root_cause;
@@ -125,7 +125,7 @@ async fn related(
 
 fn explain(found: WhoAmI, answer: &http::Response<Bytes>) -> Finding {
     let (cause, fix) = match (found, answer.status().as_u16()) {
-        (WhoAmI::Rejected(Rejection::User(why)), _) => (why.to_string(), admit(why)),
+        (WhoAmI::Rejected(Rejection::User(why)), _) => (why.to_string(), why.fix()),
         (WhoAmI::Throttled(throttle), _) => (
             format!(
                 "the user is throttled for {} s",
@@ -155,16 +155,4 @@ fn explain(found: WhoAmI, answer: &http::Response<Bytes>) -> Finding {
         format!("{cause} (HTTP {}{code})", answer.status().as_u16()),
         fix,
     )
-}
-
-fn admit(why: Exclusion) -> &'static str {
-    match why {
-        Exclusion::NotAMember => {
-            "add it in the Power Platform admin center, under the environment's \
-             Settings > Users + permissions > Application users"
-        }
-        Exclusion::NoRoles => "assign it the pool's security roles, under Application users",
-        Exclusion::Disabled => "activate it and give it a business unit, under Application users",
-        Exclusion::AdminOnly => "turn administration mode off in the Power Platform admin center",
-    }
 }

@@ -3,5 +3,6 @@
 pub mod address;
 pub mod intake;
 pub mod limits;
+pub mod misspellings;
 pub mod options;
 pub mod prepare;

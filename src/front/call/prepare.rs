@@ -11,7 +11,7 @@ use crate::dataverse::{Links, Operation, is_plain_batch};
 use crate::front::callers::caller::Caller;
 use crate::front::routes::Route;
 use crate::grants;
-use crate::jobs::Split;
+use crate::jobs::{Split, count_rows};
 use crate::pool::{Call, Patience};
 use crate::protocol::{Demand, Protocol};
 use crate::wire::{Code, Payload, Problem, Repeat, Target, headers};
@@ -48,6 +48,7 @@ pub async fn prepare(
     if protocol.has_links() && Links::may_be_in_query(target.as_str()) {
         target = Target::parse(&links().rewrite_query(target.as_str()))?;
     }
+    let is_split = split.is_some();
     let has_content = !body.is_end_stream();
     let intake = match split {
         Some(split) => {
@@ -75,13 +76,18 @@ pub async fn prepare(
         false => Repeat::Safe,
     };
     let operations = batch.map_or(1, |batch| batch.parts.max(1));
+    let operation = match batch {
+        Some(batch) if batch.is_atomic() && is_plain_batch(target.as_str()) => {
+            Operation::AtomicBatch
+        }
+        _ => protocol.operation(&method, target.as_str(), repeat),
+    };
+    let rows = match operation {
+        Operation::Bulk if !is_split => Box::pin(count_rows(&body)).await,
+        _ => None,
+    };
     let call = Call {
-        operation: match batch {
-            Some(batch) if batch.is_atomic() && is_plain_batch(target.as_str()) => {
-                Operation::AtomicBatch
-            }
-            _ => protocol.operation(&method, target.as_str(), repeat),
-        },
+        operation,
         method,
         target,
         headers,
@@ -89,7 +95,7 @@ pub async fn prepare(
         caller: caller.name.clone(),
         priority: options.priority,
         unmarked: caller.priority.is_none(),
-        operations: operations as usize,
+        operations: rows.unwrap_or(operations as usize).max(1),
         affinity: options.affinity,
         repeat,
         patience: Patience::Direct,

@@ -10,6 +10,7 @@ use super::view::View;
 use crate::front::call::prepare::Granted;
 use crate::front::callers::caller::Caller;
 use crate::front::routes::Route;
+use crate::front::server::access_log::AccessRecord;
 use crate::jobs::{Job, Jobs, Needs, Preparation, Proposal, Submitted};
 use crate::wire::{Code, Problem};
 
@@ -24,7 +25,11 @@ pub struct Submission<'a> {
 }
 
 impl Submission<'_> {
-    pub async fn answer(self, mut granted: Granted) -> Result<Response, Problem> {
+    pub async fn answer(
+        self,
+        mut granted: Granted,
+        record: &mut AccessRecord<'_>,
+    ) -> Result<Response, Problem> {
         // The answer is kept for readers who may not take this caller's codings.
         granted.call.headers.remove(header::ACCEPT_ENCODING);
         loop {
@@ -33,9 +38,13 @@ impl Submission<'_> {
                 .await
                 .map_err(|it| self.about_key(it))?
             {
-                Submitted::Answered { answer, .. } => return Ok(answer),
+                Submitted::Answered { answer, job, .. } => {
+                    record.became(job);
+                    return Ok(answer);
+                }
                 Submitted::New(job) | Submitted::Repeat(job) => job,
             };
+            record.became(job.id);
             if self.options.ticket {
                 return Ok(self.view(&job).ticket());
             }

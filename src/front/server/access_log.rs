@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use axum::response::Response;
 use http::{HeaderMap, HeaderName, Method, Request, Uri};
@@ -14,6 +14,8 @@ use prometheus_client::metrics::counter::Counter;
 use prometheus_client::registry::Registry;
 
 use crate::config::Config;
+use crate::jobs::JobId;
+use crate::pool::Effort;
 use crate::wire::headers::trace_id;
 use crate::wire::names;
 
@@ -84,6 +86,8 @@ struct LogLine {
     uri: Uri,
     trace_id: Option<String>,
     answer: HeaderMap,
+    effort: Option<Effort>,
+    job: Option<JobId>,
 }
 
 impl<'a> AccessRecord<'a> {
@@ -94,6 +98,8 @@ impl<'a> AccessRecord<'a> {
             uri: request.uri().clone(),
             trace_id: trace_id(request.headers()).map(String::from),
             answer: HeaderMap::new(),
+            effort: None,
+            job: None,
         };
         Self {
             pool: None,
@@ -101,6 +107,18 @@ impl<'a> AccessRecord<'a> {
             status: HUNG_UP,
             line: config.access_log.then(line).map(Box::new),
             counts,
+        }
+    }
+
+    pub fn took(&mut self, effort: impl FnOnce() -> Effort) {
+        if let Some(line) = &mut self.line {
+            line.effort = Some(effort());
+        }
+    }
+
+    pub fn became(&mut self, job: JobId) {
+        if let Some(line) = &mut self.line {
+            line.job = Some(job);
         }
     }
 
@@ -123,7 +141,11 @@ impl Drop for AccessRecord<'_> {
                 method = line.method.as_str(),
                 path = line.uri.path(),
                 status = self.status,
-                milliseconds = line.started.elapsed().as_micros() as f64 / 1e3,
+                milliseconds = milliseconds(line.started.elapsed()),
+                queue_milliseconds = line.effort.map(|it| milliseconds(it.queue)),
+                upstream_milliseconds = line.effort.map(|it| milliseconds(it.upstream)),
+                attempts = line.effort.map(|it| it.attempts),
+                job = line.job.map(tracing::field::display),
                 pool = self.pool.as_deref(),
                 caller = self.caller.as_deref(),
                 credential = header(&names::CREDENTIAL),
@@ -140,4 +162,8 @@ impl Drop for AccessRecord<'_> {
         };
         self.counts.count(labels);
     }
+}
+
+fn milliseconds(time: Duration) -> f64 {
+    time.as_micros() as f64 / 1e3
 }

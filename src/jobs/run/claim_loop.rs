@@ -132,8 +132,12 @@ async fn claim(context: &Context, load: &HashMap<Lane, usize>) -> Vec<Claimed> {
     }
     let (mut serial, mut parallel) = (HashSet::new(), Vec::new());
     for lane in store.lanes().await.unwrap_or_default() {
-        // The jobs of a pool that has left the configuration wait for it to return.
-        let Some(pool) = context.pools.get(&lane.pool) else {
+        // The jobs of a pool that is paused, or has left the configuration, wait for it to return.
+        let Some(pool) = context
+            .pools
+            .get(&lane.pool)
+            .filter(|it| !it.config().paused)
+        else {
             continue;
         };
         if pool.config().is_serial() {

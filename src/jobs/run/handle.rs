@@ -10,15 +10,18 @@ use tokio_util::sync::CancellationToken;
 use tracing::{debug, error};
 
 use super::last_error::LastError;
+use super::outage::wait_out;
 use crate::background::unless_panicked;
 use crate::config::{Config, PoolConfig};
 use crate::dataverse::Links;
 use crate::jobs::context::{Context, Running};
 use crate::jobs::needs::{Hold, Needs};
-use crate::pool::{self, Call, Failure, Pool, Sender, StreamedAnswer, Turn, map_answer};
+use crate::pool::{
+    self, Call, Failure, Patience, Pool, Sender, StreamedAnswer, Trial, Turn, map_answer,
+};
 use crate::protocol::Protocol;
 use crate::store::{self, Claim, Counts, Item, ItemState, Job, Kind, Recording, Step, Store};
-use crate::wire::Problem;
+use crate::wire::{Code, Problem, Repeat};
 
 pub struct Run {
     pub context: Arc<Context>,
@@ -82,10 +85,11 @@ impl Run {
 
     /// Stops the run unless `config`, and the `pool` that a call would go to, meet the job's needs.
     pub fn may_send(&self, config: &Config, pool: Option<&PoolConfig>) -> bool {
-        let checked = self.needs.get().map_or(Ok(()), |needs| {
-            needs.check(config, &self.job)?;
-            pool.map_or(Ok(()), |pool| needs.check_url(pool))
-        });
+        let Some(needs) = self.needs.get() else {
+            return true;
+        };
+        let checked = needs.check(config, &self.job);
+        let checked = checked.and_then(|()| pool.map_or(Ok(()), |pool| needs.check_url(pool)));
         if let Err(hold) = checked {
             self.hold.get_or_init(|| hold);
             self.stop.cancel();
@@ -140,7 +144,9 @@ impl Run {
         indexes: Arc<[u32]>,
         mut on_turn: impl FnMut(Duration),
     ) -> Delivery {
-        let target = call.target.clone();
+        let (target, caller) = (call.target.clone(), call.caller.clone());
+        let is_queued = call.patience == Patience::Job;
+        let is_at_risk = is_queued && call.repeat == Repeat::Never;
         let sender = match self.job.kind {
             Kind::Call => Sender::Ticket,
             Kind::Split => Sender::Split,
@@ -151,7 +157,20 @@ impl Run {
             if !self.store().is_reachable() {
                 return unrecordable();
             }
+            let trial = match is_at_risk {
+                true => self.stop.run_until_cancelled(wait_out(pool, &caller)).await,
+                false => Some(None),
+            };
+            let Some(mut trial) = trial else { break };
             let turn = match self.stop.run_until_cancelled(exchange.turn()).await {
+                // The outage began while the call was queued.
+                Some(Ok(_)) if is_at_risk && trial.is_none() && pool.health.is_failing() => {
+                    continue;
+                }
+                Some(Err(Failure::NotExecuted(it))) if it.code == Code::Paused && is_queued => {
+                    self.stop.cancel();
+                    break;
+                }
                 Some(Ok(turn)) if !self.stop.is_cancelled() && may_send(Some(turn.config())) => {
                     turn
                 }
@@ -166,6 +185,7 @@ impl Run {
             match self.mark(turn, &indexes).await {
                 Ok(Some(turn)) => {
                     if let pool::Step::Done(result) = exchange.send(turn).await {
+                        trial.iter_mut().for_each(Trial::was_sent);
                         return Delivery::Sent(map_answer(result, |answer| {
                             protocol.relink(answer, links, target.as_str())
                         }));
@@ -173,6 +193,9 @@ impl Run {
                 }
                 Ok(None) => {}
                 Err(delivery) => return delivery,
+            }
+            if let Some(status) = exchange.last_status() {
+                self.last_error.set(&status.to_string());
             }
             let pending = |&index| Item::unanswered(index, ItemState::Pending);
             self.record(Step::Sent(indexes.iter().map(pending).collect()))

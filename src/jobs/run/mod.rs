@@ -5,6 +5,7 @@ pub mod claim_loop;
 pub mod handle;
 pub mod holds;
 mod last_error;
+mod outage;
 pub mod retries;
 pub mod single;
 #[cfg(test)]

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use http::HeaderValue;
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
@@ -53,6 +53,8 @@ pub struct Credential {
     pub label: Option<HeaderValue>,
     pub metrics: CredentialMetrics,
     pub retired: CancellationToken,
+    /// The operator may have mended what keeps it out.
+    pub reloaded: Notify,
     state: watch::Sender<State>,
     dispatcher: Dispatcher,
     pool_name: Arc<str>,
@@ -92,7 +94,7 @@ pub enum Access {
 }
 
 impl State {
-    fn token_state(&self) -> TokenState {
+    pub fn token_state(&self) -> TokenState {
         match (&self.token, &self.trouble) {
             (Some(_), _) => TokenState::Ready,
             (None, Some(trouble)) => trouble.token_state,
@@ -120,6 +122,7 @@ impl Credential {
             label: HeaderValue::try_from(&*identity.name).ok(),
             metrics: metrics.of_credential(&identity.name),
             retired: CancellationToken::new(),
+            reloaded: Notify::new(),
             state: watch::Sender::new(state),
             dispatcher: dispatcher.clone(),
             environment_throttles: Outage::new(),

@@ -88,6 +88,11 @@ impl TokenRefresher {
             tokio::select! {
                 _ = changes.wait_for(needs_attention) => {}
                 () = sleep_until(due.into()) => {}
+                () = self.credential.reloaded.notified() => {
+                    if matches!(self.credential.state().token_state(), TokenState::Out { .. }) {
+                        self.next_fetch = Instant::now();
+                    }
+                }
             }
             let (state, now) = (self.credential.state(), Instant::now());
             match state.token {
@@ -185,11 +190,11 @@ impl TokenRefresher {
     fn set_aside(&mut self, rejection: Rejection) {
         self.suspicion = Suspicion::User;
         let next_probe = self.back_off(PROBING);
-        self.log_trouble(SET_ASIDE, &rejection, None);
+        self.log_trouble(SET_ASIDE, &rejection, rejection.fix());
         self.credential.change(|state| {
             state.token = None;
             state.trouble = Some(Trouble {
-                cause: rejection.to_string().into(),
+                cause: format!("{rejection}; {}", rejection.fix()).into(),
                 token_state: TokenState::Out { next_probe },
             });
         });
@@ -216,13 +221,13 @@ impl TokenRefresher {
             (None, TokenState::Out { .. }) => SET_ASIDE,
             _ => "could not get a token",
         };
-        self.log_trouble(message, &error.cause, Some(error.fix));
+        self.log_trouble(message, &error.cause, error.fix);
         let cause = error.to_string().into();
         self.credential
             .change(|state| state.trouble = Some(Trouble { cause, token_state }));
     }
 
-    fn log_trouble(&mut self, message: &'static str, cause: &dyn Display, fix: Option<&str>) {
+    fn log_trouble(&mut self, message: &'static str, cause: &dyn Display, fix: &str) {
         self.logged.take_if(|(said, _)| *said != message);
         let (_, outage) = self.logged.get_or_insert((message, Outage::new()));
         if outage.failed().is_some() {

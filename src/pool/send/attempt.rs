@@ -3,10 +3,9 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use http::Uri;
 use http::response::Parts;
+use http::{StatusCode, Uri};
 use tokio::time::timeout_at;
-use tracing::{debug, warn};
 
 use super::download::Download;
 use super::failure::Silence;
@@ -17,9 +16,9 @@ use crate::dataverse::{Operation, Refusal};
 use crate::pool::call::Call;
 use crate::pool::credentials::credential::HeldToken;
 use crate::pool::handle::Pool;
+use crate::pool::health::Symptom;
 use crate::pool::upstream::{PooledConnection, SendError};
 use crate::protocol::{Evidence, NotRun, Source, Verdict};
-use crate::wire::headers::trace_id;
 use crate::wire::{Repeat, names};
 
 pub struct Attempt {
@@ -42,7 +41,7 @@ impl Attempt {
         let (outcome, answer) = match received.unwrap_or(Err(timed_out)) {
             Ok((mut head, download)) => {
                 let outcome = self.judge(&head, &download.start).await;
-                self.log(outcome);
+                self.note(outcome, Some(head.status));
                 if let Some(label) = &self.reservation.credential.label {
                     head.headers.insert(&names::CREDENTIAL, label.clone());
                 }
@@ -52,7 +51,7 @@ impl Attempt {
                 )
             }
             Err(outcome) => {
-                self.log(outcome);
+                self.note(outcome, None);
                 (outcome, None)
             }
         };
@@ -89,17 +88,20 @@ impl Attempt {
         Ok((head, download))
     }
 
-    fn log(&self, outcome: AttemptResult) {
-        let AttemptResult::Silent(silence) = outcome else {
-            return;
+    /// Counts the call's operations unless they were turned away, and tells whether the upstream works.
+    fn note(&self, outcome: AttemptResult, status: Option<StatusCode>) {
+        use AttemptResult::{Answered, Deadlock, PartlyExecuted, Silent};
+        let (pool, call) = (&self.pool, &self.call);
+        let symptom = match (outcome, status) {
+            (Silent(_), _) => Some(status.map_or(Symptom::NoAnswer, Symptom::Status)),
+            (PartlyExecuted, Some(it)) if it.is_server_error() => Some(Symptom::Status(it)),
+            (Answered | Deadlock | PartlyExecuted, _) => None,
+            _ => return,
         };
-        let (pool, caller) = (&*self.reservation.upstream.config.name, &*self.call.caller);
-        let trace_id = trace_id(&self.call.headers);
-        match self.call.repeat {
-            Repeat::Never => {
-                warn!(pool, caller, trace_id, %silence, "a write's outcome is unknown")
-            }
-            Repeat::Safe => debug!(pool, caller, trace_id, %silence, "a call got no answer"),
+        pool.metrics.sent(&call.caller, call.operations);
+        match symptom {
+            Some(symptom) => pool.health.failed(symptom, call.repeat),
+            None => pool.health.answered(call.repeat),
         }
     }
 

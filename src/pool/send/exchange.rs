@@ -5,15 +5,16 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant, SystemTime};
 
-use http::{HeaderName, HeaderValue, header};
+use http::{HeaderName, HeaderValue, StatusCode, header};
 use http_body::Body as _;
 
 use super::attempt::Attempt;
 use super::detach::run_to_end;
-use super::failure::Failure;
+use super::failure::{Failure, Silence};
 use super::merge::describe::{Description, Sender, describe};
 use super::merge::member::{Invitation, MemberResult, MemberTerms};
 use super::merge::record_locks::RecordLock;
+use super::refusals::{COME_BACK, refuse_if_paused, unreachable};
 use super::replay::{Action, AttemptResult, Attempted, Circumstances, Tries};
 use super::reservation::Reservation;
 use super::serial::Slot;
@@ -23,14 +24,14 @@ use crate::pool::call::{Call, Patience, StreamedAnswer};
 use crate::pool::credentials::credential::HeldToken;
 use crate::pool::dispatcher::Pass;
 use crate::pool::handle::Pool;
+use crate::pool::health::Symptom;
 use crate::pool::metrics::ReplayReason;
 use crate::pool::upstream::{PooledConnection, Upstream};
 use crate::schedule::{Affinity, Denial, DenialReason, Place, Request, Shape};
-use crate::wire::{Code, Problem, Repeat, root_cause};
+use crate::wire::headers::trace_id;
+use crate::wire::{Problem, Repeat, root_cause};
 
 const SERVER_TIMING: HeaderName = HeaderName::from_static("server-timing");
-/// What a caller is told to wait when the upstream has named no time.
-const COME_BACK: Duration = Duration::from_secs(5);
 /// What an answer that is still on its way is taken to weigh.
 const STREAMED_BYTES: u64 = 256 << 10;
 
@@ -45,6 +46,8 @@ pub struct Exchange {
     not_before: Option<Instant>,
     history: Tries,
     upstream_time: Duration,
+    attempts: u32,
+    last_status: Option<StatusCode>,
     last_wait: Duration,
     sender: Sender,
     /// Found out only while calls may be merged.
@@ -71,6 +74,15 @@ impl Turn {
     }
 }
 
+/// What a call has taken so far.
+#[derive(Clone, Copy, Debug)]
+pub struct Effort {
+    /// All the time since its arrival that the upstream did not take.
+    pub queue: Duration,
+    pub upstream: Duration,
+    pub attempts: u32,
+}
+
 pub enum Step {
     Done(Result<StreamedAnswer, Failure>),
     /// Nothing was executed that must not run twice, and the call is worth another turn.
@@ -91,12 +103,24 @@ impl Exchange {
             not_before: None,
             history: Tries::default(),
             upstream_time: Duration::ZERO,
+            attempts: 0,
+            last_status: None,
             last_wait: Duration::ZERO,
             sender,
             description: None,
             record_lock: None,
             call: call.into(),
             pool,
+        }
+    }
+
+    /// Takes turns and sends until the call has its answer.
+    pub async fn finish(&mut self) -> Result<StreamedAnswer, Failure> {
+        loop {
+            let turn = self.turn().await?;
+            if let Step::Done(result) = self.send(turn).await {
+                return result;
+            }
         }
     }
 
@@ -107,12 +131,15 @@ impl Exchange {
             self.not_before = None;
         }
         let (reservation, token) = loop {
+            refuse_if_paused(&self.pool.setup.load().upstream.config)?;
             let queued = Instant::now();
             let pass = self.pass().await;
             let now = Instant::now();
             self.last_wait = now - queued;
             self.pool.metrics.waited(self.call.priority, self.last_wait);
             let setup = self.pool.setup.load();
+            refuse_if_paused(&setup.upstream.config)?;
+            let pass = pass.inspect_err(|_| self.pool.metrics.refused());
             match pass.map_err(|denial| Failure::NotExecuted(denial.into()))? {
                 Pass::Own(permit) => {
                     self.place = Some(permit.place);
@@ -233,6 +260,7 @@ impl Exchange {
                 if let Some(failures) = outage.failed() {
                     tracing::warn!(pool, error, failures, "the upstream is unreachable");
                 }
+                self.pool.health.failed(Symptom::Unreachable, Repeat::Safe);
                 return Err(unreachable(&error));
             };
             Box::pin(tokio::time::sleep(self.history.pause(reason))).await;
@@ -242,6 +270,11 @@ impl Exchange {
     /// How long the scheduler kept the latest turn waiting.
     pub fn last_wait(&self) -> Duration {
         self.last_wait
+    }
+
+    /// The status of the answer to the latest attempt.
+    pub fn last_status(&self) -> Option<StatusCode> {
+        self.last_status
     }
 
     /// Sends the call once. If the future is dropped, the attempt still runs to its end and keeps
@@ -267,6 +300,8 @@ impl Exchange {
             latency,
         } = attempted;
         self.upstream_time += latency;
+        self.attempts += 1;
+        self.last_status = answer.as_ref().map(StreamedAnswer::status);
 
         let action = self.decide(outcome);
         if let Action::Replay(reason) = action
@@ -369,7 +404,10 @@ impl Exchange {
             }
             (AttemptResult::Silent(silence), _) => match self.call.repeat {
                 Repeat::Safe => Failure::Unanswered(silence),
-                Repeat::Never => Failure::OutcomeUnknown(silence),
+                Repeat::Never => {
+                    self.log_unknown(silence);
+                    Failure::OutcomeUnknown(silence)
+                }
             },
             (AttemptResult::NeverSent, _) => {
                 unreachable("it closes each connection before a request")
@@ -378,14 +416,37 @@ impl Exchange {
         }
     }
 
-    /// All the time since arrival that the upstream did not take counts as queueing.
+    /// A job logs its own, with its id.
+    fn log_unknown(&self, silence: Silence) {
+        if self.sender != Sender::Caller {
+            return;
+        }
+        let (pool, call) = (self.pool.config(), &self.call);
+        let path = call.target.as_str().split('?').next().unwrap_or_default();
+        tracing::warn!(
+            pool = &*pool.name,
+            caller = &*call.caller,
+            method = call.method.as_str(),
+            path = format!("{}{path}", pool.prefix),
+            trace_id = trace_id(&call.headers),
+            %silence,
+            "a write's outcome is unknown"
+        );
+    }
+
+    pub fn effort(&self) -> Effort {
+        Effort {
+            queue: self.arrived.elapsed().saturating_sub(self.upstream_time),
+            upstream: self.upstream_time,
+            attempts: self.attempts,
+        }
+    }
+
     fn timing(&self) -> HeaderValue {
-        let queue = self
-            .arrived
-            .elapsed()
-            .saturating_sub(self.upstream_time)
-            .as_micros();
-        let upstream = self.upstream_time.as_micros();
+        let Effort {
+            queue, upstream, ..
+        } = self.effort();
+        let (queue, upstream) = (queue.as_micros(), upstream.as_micros());
         let timing = format!(
             "queue;dur={}.{}, upstream;dur={}.{}",
             queue / 1000,
@@ -397,31 +458,6 @@ impl Exchange {
     }
 }
 
-fn unreachable(cause: &str) -> Failure {
-    let message = format!("the call was not sent, because the upstream is unreachable: {cause}");
-    Failure::NotExecuted(
-        Code::UpstreamUnreachable
-            .because(message)
-            .retry_after(COME_BACK),
-    )
-}
-
-impl From<Denial> for Problem {
-    fn from(denial: Denial) -> Self {
-        let problem = match denial.reason {
-            DenialReason::QueueFull => {
-                Code::QueueFull.because("the call was not executed: the pool's queue is full")
-            }
-            DenialReason::QueueTimeout => Code::QueueTimeout
-                .because("the call was not executed: no credential is free within max_wait"),
-            DenialReason::NoCredential => Code::NoCredential.because(
-                "the call was not executed: no credential of the pool works; the gateway's log says why",
-            ),
-        };
-        problem.retry_after(denial.retry_after)
-    }
-}
-
 impl Pool {
     /// Sends the call, again if that is safe and useful, and returns the answer to relay.
     pub fn send(
@@ -429,14 +465,7 @@ impl Pool {
         call: Call,
     ) -> impl Future<Output = Result<StreamedAnswer, Failure>> + use<> {
         let mut exchange = self.exchange(call, Sender::Caller);
-        async move {
-            loop {
-                let turn = exchange.turn().await?;
-                if let Step::Done(result) = exchange.send(turn).await {
-                    return result;
-                }
-            }
-        }
+        async move { exchange.finish().await }
     }
 
     /// The steps of [`Self::send`], for a sender that keeps a record between them.

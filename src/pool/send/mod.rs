@@ -7,12 +7,13 @@ mod exchange;
 mod failure;
 pub(super) mod merge;
 mod probe;
+mod refusals;
 mod relay;
 mod replay;
 mod reservation;
 mod serial;
 
-pub use self::exchange::{Exchange, Step, Turn};
+pub use self::exchange::{Effort, Exchange, Step, Turn};
 pub use self::failure::{Failure, Silence, map_answer};
 pub use self::merge::describe::Sender;
 pub use self::merge::member::{Member, MemberResult};

@@ -25,10 +25,19 @@ pub enum WhoAmI {
 /// Why the environment will not have a credential.
 #[derive(Clone, Copy, Debug, thiserror::Error)]
 pub enum Rejection {
-    #[error("the environment refuses its fresh tokens; check the pool's `url` and `scope`")]
+    #[error("the environment refuses its fresh tokens")]
     Token,
     #[error(transparent)]
     User(Exclusion),
+}
+
+impl Rejection {
+    pub fn fix(self) -> &'static str {
+        match self {
+            Self::Token => "check the pool's `url` and `scope`",
+            Self::User(exclusion) => exclusion.fix(),
+        }
+    }
 }
 
 impl Upstream {

@@ -14,6 +14,7 @@ mod merging;
 mod never_twice;
 mod operators;
 mod order;
+mod outages;
 mod packing;
 mod released;
 mod serial;

@@ -79,6 +79,7 @@ async fn its_answers_and_keys_are_kept_and_its_queue_runs_in_order_at_the_presen
     assert!(
         requests
             .iter()
+            .filter(|it| !it.target.contains("/organizations?"))
             .all(|it| it.headers["callerobjectid"] == USER)
     );
 

@@ -17,7 +17,8 @@ pub struct Mock {
 }
 
 impl Mock {
-    /// `answer` is given each request's number, from zero, and the request.
+    /// `answer` is given each request's number, from zero, and the request. The gateway's probes of
+    /// the database come at any moment, so they are answered apart and not counted.
     pub async fn start(
         answer: impl Fn(usize, &Request<Bytes>) -> Response<Body> + Send + Sync + 'static,
     ) -> Self {
@@ -26,6 +27,9 @@ impl Mock {
         let (seen, answer) = (Arc::new(Mutex::new(Vec::new())), Arc::new(answer));
         let log = seen.clone();
         let routes = Router::new().fallback(async move |request: Request<Body>| {
+            if request.uri().path().ends_with("/organizations") {
+                return reply(200, &[], r#"{"value":[]}"#);
+            }
             let (head, body) = request.into_parts();
             let request = Request::from_parts(head, to_bytes(body, usize::MAX).await.unwrap());
             let mut log = log.lock();
