@@ -127,7 +127,7 @@ def crowd(gateway, admin):
 
     def work(n):
         method, row = ("POST", {}) if n % 2 else ("GET", None)
-        url = f"{gateway.url}/api/data/v9.2/{'tasks' if row == {} else 'letters'}"
+        url = f"{gateway.url}/api/data/v9.2/{'new_writes' if row == {} else 'new_reads'}"
         options = {"json": row, "verify": str(gateway.certificate), "timeout": 60}
         with requests.Session() as session:
             session.auth = gateway.caller, gateway.key

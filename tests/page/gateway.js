@@ -11,6 +11,8 @@ import { fileURLToPath } from "node:url";
 const TARGET = process.env.CARGO_TARGET_DIR ?? fileURLToPath(new URL("../../target", import.meta.url));
 const DVGATE = join(TARGET, "debug/dvgate");
 const KEY = "tester-key-0123456789abcdef0123456789";
+const SCRATCH = mkdtempSync(join(tmpdir(), "dvgate-"));
+process.on("exit", () => rmSync(SCRATCH, { recursive: true, maxRetries: 3 }));
 
 /** Waits for something that must happen. The limit is only there to end a failing test. */
 export async function until(what, holds) {
@@ -37,8 +39,7 @@ export async function launch(t, program, args, ready) {
 /** A pool `crm` of the users `app1` and `app2`, and a caller `tester`. */
 export async function startGateway(t, { simulator = [], pool = "", pools = ["crm"] } = {}) {
   const { 0: url, child: upstream } = await launch(t, DVGATE, ["simulate", "--listen", "127.0.0.1:0", ...simulator], /http:\/\/127\.0\.0\.1:\d+/);
-  const folder = mkdtempSync(join(tmpdir(), "dvgate-"));
-  process.on("exit", () => rmSync(folder, { recursive: true, maxRetries: 3 }));
+  const folder = mkdtempSync(join(SCRATCH, "gateway-"));
   const config = join(folder, "dvgate.toml");
   writeFileSync(
     config,
