@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Runs unmodified Dataverse clients through the gateway. Arguments go to pytest.
-# Needs Python 3.11 or later, Node.js 20 or later, curl and openssl; installs the rest beside itself.
+# Needs Python 3.11 or later, Node.js 26, curl and openssl; installs the rest beside itself.
 set -euo pipefail
 cd "$(dirname "$0")"
 
