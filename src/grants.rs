@@ -9,7 +9,7 @@ use crate::wire::{Code, Problem};
 pub enum Denied {
     #[error("this caller's `pools` does not list this pool")]
     Pool,
-    #[error("this caller is read-only: it may GET and HEAD")]
+    #[error("this caller is read-only, and the request may write")]
     ReadOnly,
     #[error("this caller always acts as one user, and cannot name another")]
     AnotherUser,

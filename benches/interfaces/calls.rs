@@ -3,6 +3,7 @@
 use http::Method;
 
 use crate::content::{self, Content};
+use crate::envelopes;
 
 /// The gateway's `public_url`.
 pub const GATEWAY: &str = "https://gateway.example";
@@ -13,6 +14,7 @@ pub struct Call {
     pub wire: Wire,
     pub proof: Proof,
     pub method: Method,
+    /// Below the Web API's root, unless it starts with a slash.
     pub path: &'static str,
     pub body: Content,
     pub answer: Content,
@@ -123,6 +125,30 @@ pub fn writes(origin: &str) -> Vec<Call> {
     let mut calls = vec![post(name, "accounts", record, Content::default(), 64)];
     calls.extend([100, 1000].into_iter().flat_map(of_size));
     calls
+}
+
+pub fn soap(_: &str) -> Vec<Call> {
+    let call = |name, (body, answer), connections| Call {
+        name,
+        method: Method::POST,
+        path: "/XRMServices/2011/Organization.svc/web?SDKClientVersion=9.2.47.9489",
+        body,
+        answer,
+        connections,
+        ..Call::default()
+    };
+    let multiple = |rows| {
+        call(
+            format!("`ExecuteMultiple` of {rows}"),
+            envelopes::multiple(rows),
+            8,
+        )
+    };
+    vec![
+        call("`Create`".into(), envelopes::create(), 64),
+        multiple(100),
+        multiple(1000),
+    ]
 }
 
 pub fn files(_: &str) -> Vec<Call> {

@@ -18,7 +18,7 @@ pub struct Content {
 }
 
 impl Content {
-    fn new(media: &'static str, bytes: impl Into<Bytes>) -> Self {
+    pub fn new(media: &'static str, bytes: impl Into<Bytes>) -> Self {
         Self {
             headers: vec![("content-type", media)],
             bytes: bytes.into(),

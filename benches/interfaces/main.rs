@@ -11,6 +11,7 @@ mod calls;
 mod canned;
 mod commands;
 mod content;
+mod envelopes;
 mod growth;
 mod large_table;
 mod load;
@@ -40,6 +41,8 @@ enum Section {
     /// Single writes, bulk messages and batches
     Writes,
     Files,
+    /// The .NET SDK's calls
+    Soap,
     /// `dvgate send`
     Send,
     /// `dvgate export`
@@ -67,6 +70,7 @@ async fn main() -> Result<()> {
             Section::Pages => proxied::compare("Pages", calls::pages).await?,
             Section::Writes => proxied::compare("Writes", calls::writes).await?,
             Section::Files => proxied::compare("Files", calls::files).await?,
+            Section::Soap => proxied::compare("SOAP", calls::soap).await?,
             Section::Send => growth::compare("records", 1_000_000, commands::send).await?,
             Section::Export => growth::compare("rows", 1_000_000, commands::export).await?,
             Section::Paging => commands::export_beside_next_links().await?,

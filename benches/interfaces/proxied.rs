@@ -217,5 +217,10 @@ fn url(call: &Call, server: &Server) -> String {
         Wire::Plain => "http",
         _ => "https",
     };
-    format!("{scheme}://{}{API}/{}", server.address, call.path)
+    let root = if call.path.starts_with('/') {
+        ""
+    } else {
+        &format!("{API}/")
+    };
+    format!("{scheme}://{}{root}{}", server.address, call.path)
 }

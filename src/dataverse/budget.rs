@@ -10,7 +10,7 @@ static REQUESTS_LEFT: HeaderName =
     HeaderName::from_static("x-ms-ratelimit-burst-remaining-xrm-requests");
 static SECONDS_LEFT: HeaderName =
     HeaderName::from_static("x-ms-ratelimit-time-remaining-xrm-requests");
-static PARALLELISM: HeaderName = HeaderName::from_static("x-ms-dop-hint");
+pub static PARALLELISM: HeaderName = HeaderName::from_static("x-ms-dop-hint");
 
 /// The documented number of requests that a user may make in a window.
 pub const USUAL_REQUESTS: u64 = 6000;
@@ -57,7 +57,11 @@ pub(super) fn stated_pause(headers: &HeaderMap, now: SystemTime) -> Option<Durat
                 Some(date.duration_since(now).unwrap_or_default())
             })
     });
-    Some(pauses.max()?.clamp(SHORTEST_PAUSE, LONGEST_PAUSE))
+    pauses.max().map(bounded_pause)
+}
+
+pub(super) fn bounded_pause(pause: Duration) -> Duration {
+    pause.clamp(SHORTEST_PAUSE, LONGEST_PAUSE)
 }
 
 /// A number such as `1,200.50`, times a thousand. It saturates, and an overdraft reads as zero.

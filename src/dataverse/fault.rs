@@ -4,6 +4,11 @@ use serde_json::Value;
 
 use super::text::BOM;
 
+pub const TOO_MANY_REQUESTS: u32 = 0x8007_2322;
+pub(super) const TOO_MUCH_TIME: u32 = 0x8007_2321;
+pub(super) const TOO_MANY_AT_ONCE: u32 = 0x8007_2326;
+/// The code for an error that has no other.
+pub const UNEXPECTED: u32 = 0x8004_0216;
 const SQL_ERROR: u32 = 0x8004_4150;
 const SQL_TIMEOUT: u32 = 0x8004_4151;
 
@@ -24,6 +29,14 @@ impl Fault {
         // Its codes are numbers or empty, where other products that write OData errors use words.
         let is_word = |code: &str| code.starts_with(char::is_alphabetic);
         (error.is_object() && !error["code"].as_str().is_some_and(is_word)) || !flat_code.is_null()
+    }
+
+    /// Whether its code is that of one of a user's three limits.
+    pub fn names_a_limit(&self) -> bool {
+        matches!(
+            self.code,
+            Some(TOO_MANY_REQUESTS | TOO_MUCH_TIME | TOO_MANY_AT_ONCE)
+        )
     }
 
     /// The database refused or timed out, so its transaction was rolled back.
@@ -68,7 +81,7 @@ fn code_in_fragment(json: &str) -> Option<u32> {
     parse_code(json.split_once("\"code\"")?.1.split('"').nth(1)?)
 }
 
-fn parse_code(text: &str) -> Option<u32> {
+pub(super) fn parse_code(text: &str) -> Option<u32> {
     let text = text.trim();
     let code = match text.strip_prefix("0x").or_else(|| text.strip_prefix("0X")) {
         Some(hex) => u32::from_str_radix(hex, 16).ok(),

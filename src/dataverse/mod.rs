@@ -1,4 +1,4 @@
-//! What Dataverse puts on the wire, as pure functions: refusals, links, `$batch` and privileges.
+//! What Dataverse puts on the wire, as pure functions: refusals, links, `$batch`, SOAP and privileges.
 //!
 //! A *target* here is a request's path and query, below the environment's URL.
 
@@ -13,6 +13,7 @@ pub mod prefer;
 mod privilege;
 mod refusal;
 mod rewrite;
+pub mod soap;
 mod target;
 #[cfg(test)]
 mod tests;
@@ -22,8 +23,8 @@ pub use batch::{
     BatchAnswer, BatchError, BatchSummary, PartAnswer, PartFinder, RefusedParts, Writes, mergeable,
     pack,
 };
-pub use budget::{DELAY_PROBE, Remaining, USUAL_REQUESTS, retry_after};
-pub use fault::Fault;
+pub use budget::{DELAY_PROBE, PARALLELISM, Remaining, USUAL_REQUESTS, retry_after};
+pub use fault::{Fault, TOO_MANY_REQUESTS, UNEXPECTED};
 pub use links::Links;
 pub use operation::Operation;
 pub use privilege::{Privilege, Privileges, writes};

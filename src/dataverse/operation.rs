@@ -4,7 +4,7 @@ use super::target;
 use super::target::is_batch;
 use super::text::is_one_of;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Operation {
     /// A read, or a write of one record, which the database rolls back whole.
     Record,
@@ -12,7 +12,7 @@ pub enum Operation {
     Action,
     /// `CreateMultiple` and its kin. On an elastic table some rows can succeed and others fail.
     Bulk,
-    /// A caller's own `$batch`, of which some parts can succeed and others fail.
+    /// A caller's own `$batch` or `ExecuteMultiple`, of which some parts can succeed and others fail.
     Batch,
     /// A caller's own `$batch` of one change set, or one request, that only writes records.
     AtomicBatch,

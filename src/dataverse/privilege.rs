@@ -34,6 +34,14 @@ impl Privilege {
         Self::named(name)
     }
 
+    /// What a parameter of a SOAP request asks for, whatever its value.
+    pub(super) fn of_parameter(key: &str) -> Option<Self> {
+        match key.trim().eq_ignore_ascii_case("CallbackUri") {
+            true => Some(Self::Callback),
+            false => Self::named(key.as_bytes()),
+        }
+    }
+
     pub fn names_a_user(header: &HeaderName) -> bool {
         Self::named(header.as_ref()) == Some(Self::Impersonation)
     }

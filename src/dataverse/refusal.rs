@@ -5,18 +5,16 @@ use std::time::{Duration, SystemTime};
 use http::{HeaderMap, StatusCode};
 
 use super::batch::{BatchAnswer, PartAnswer};
-use super::budget::{retry_after, stated_pause, thousandths};
+use super::budget::{bounded_pause, retry_after, stated_pause, thousandths};
+use super::fault::{TOO_MANY_AT_ONCE, TOO_MANY_REQUESTS, TOO_MUCH_TIME};
+use super::soap::SoapFault;
 use super::{Fault, target};
 use crate::schedule::{Cause, Throttle};
-
-const TOO_MANY_REQUESTS: u32 = 0x8007_2322;
-const TOO_MUCH_TIME: u32 = 0x8007_2321;
-const TOO_MANY_AT_ONCE: u32 = 0x8007_2326;
 
 /// What an answer says about the user. Whether the call ran is another question.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Refusal {
-    /// A 429, to the call or to the part that stopped a `$batch`.
+    /// A 429, to the call or to the part that stopped a `$batch`, or a fault that names a limit.
     Throttled(Throttle),
     /// The caller, or the user it impersonates, cannot use the environment at all.
     NotAUser(Exclusion),
@@ -75,6 +73,18 @@ impl Refusal {
             })),
             false => Exclusion::of(fault.code?).map(Self::NotAUser),
         }
+    }
+
+    /// On the SOAP endpoint the status tells nothing, and the wait is in the fault.
+    pub fn of_fault(fault: &SoapFault, headers: &HeaderMap, now: SystemTime) -> Option<Self> {
+        if !fault.detail.names_a_limit() {
+            return Exclusion::of(fault.detail.code?).map(Self::NotAUser);
+        }
+        let stated = fault.retry_after.map(bounded_pause);
+        Some(Self::Throttled(Throttle {
+            cause: cause_of("", &fault.detail),
+            retry_after: stated.unwrap_or_else(|| retry_after(headers, now)),
+        }))
     }
 }
 
@@ -143,7 +153,7 @@ fn cause_of(target: &str, fault: &Fault) -> Cause {
 }
 
 impl Exclusion {
-    fn of(code: u32) -> Option<Self> {
+    pub fn of(code: u32) -> Option<Self> {
         match code {
             0x8007_2560 => Some(Self::NotAMember),
             0x8004_2f09 => Some(Self::NoRoles),

@@ -6,6 +6,7 @@ use http::{HeaderMap, Method};
 use super::batch::{self, BatchError, BatchLinks, BatchSummary, Side};
 use super::content::{content_type, is_encoded, is_json, is_upload};
 use super::links::JsonLinks;
+use super::soap::{self, JsonEndpoints, XmlEndpoints};
 use super::{Links, is_batch, target};
 
 #[derive(Debug)]
@@ -14,11 +15,18 @@ enum Format {
     Batch(Box<BatchLinks>),
 }
 
-/// Points the links in an answer's body at the gateway, in constant memory.
+/// Points the links in an answer's body at the gateway, in bounded memory.
 #[derive(Debug)]
 pub struct AnswerRewriter {
     links: Links,
-    format: Format,
+    format: AnswerFormat,
+}
+
+#[derive(Debug)]
+enum AnswerFormat {
+    OData(Format),
+    Organization(JsonEndpoints),
+    Soap(XmlEndpoints),
 }
 
 impl AnswerRewriter {
@@ -28,27 +36,42 @@ impl AnswerRewriter {
         // Without `$value` a file comes as base64 in JSON, which has a context link like any other.
         let format = if target::is_raw_value(target.as_bytes()) || is_encoded(headers) {
             return None;
-        } else if is_json(content_type) {
-            Format::Json(JsonLinks::default())
-        } else {
+        } else if soap::is_endpoint(target) {
+            AnswerFormat::Soap(XmlEndpoints::default())
+        } else if !is_json(content_type) {
             let boundary = batch::boundary(content_type)
                 .ok()
                 .filter(|_| is_batch(target))?;
-            Format::Batch(Box::new(BatchLinks::new(boundary, Side::Answer)))
+            let batch = BatchLinks::new(boundary, Side::Answer);
+            AnswerFormat::OData(Format::Batch(batch.into()))
+        } else if target::is_current_organization(target) {
+            AnswerFormat::Organization(JsonEndpoints::default())
+        } else {
+            AnswerFormat::OData(Format::Json(JsonLinks::default()))
         };
         Some(Self { links, format })
     }
 
     /// Appends to `out` as much as can be decided so far.
     pub fn push(&mut self, chunk: &[u8], out: &mut Vec<u8>) {
-        self.format.push(&self.links, chunk, out);
+        match &mut self.format {
+            AnswerFormat::OData(format) => format.push(&self.links, chunk, out),
+            AnswerFormat::Organization(endpoints) => endpoints.push(chunk),
+            AnswerFormat::Soap(endpoints) => endpoints.push(&self.links.to, chunk, out),
+        }
     }
 
     pub fn finish(self, out: &mut Vec<u8>) {
         match self.format {
-            Format::Json(json) => json.finish(out),
+            AnswerFormat::OData(Format::Json(json)) => json.finish(out),
             // What would make a request doubtful is no reason to withhold an answer.
-            Format::Batch(batch) => drop(batch.finish(&self.links, out)),
+            AnswerFormat::OData(Format::Batch(batch)) => drop(batch.finish(&self.links, out)),
+            AnswerFormat::Organization(endpoints) => {
+                let mut json = JsonLinks::default();
+                json.push(&self.links, &endpoints.finish(&self.links.to), out);
+                json.finish(out);
+            }
+            AnswerFormat::Soap(endpoints) => endpoints.finish(out),
         }
     }
 }

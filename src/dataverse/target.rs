@@ -42,6 +42,15 @@ pub(super) fn is_search(target: &str) -> bool {
         )
 }
 
+/// The function whose answer lists the environment's endpoints.
+pub(super) fn is_current_organization(target: &str) -> bool {
+    let path = decoded_path(target.as_bytes());
+    let mut segments = path.split(|&byte| byte == b'/').filter(|it| !it.is_empty());
+    let below_root = segments.nth(3).unwrap_or_default();
+    let name = after(below_root, "Microsoft.Dynamics.CRM.").unwrap_or(below_root);
+    after(name, "RetrieveCurrentOrganization").is_some()
+}
+
 /// A property's raw content, such as a file.
 pub(super) fn is_raw_value(target: &[u8]) -> bool {
     is_one_of(last_segments(path(target)).1, &["$value", "%24value"])

@@ -31,7 +31,7 @@ impl Front {
             self.misspellings.report(&steering, &caller.config.name);
             (
                 Options::read(&steering, &caller.config)?,
-                JobOptions::read(&steering, &route.config)?,
+                JobOptions::read(&steering, &route.config, route.protocol(request.uri()))?,
             )
         };
         let split = job.as_mut().and_then(|job| job.split.as_mut());

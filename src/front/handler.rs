@@ -15,7 +15,7 @@ use super::call::address::Address;
 use super::call::limits::admit_head;
 use super::call::misspellings::Misspellings;
 use super::jobs_api::JobsRequest;
-use super::routes::{Routes, without_extra_slashes};
+use super::routes::{Route, Routes, without_extra_slashes};
 use super::server::access_log::{AccessRecord, RequestCounts};
 use super::server::connections::Peer;
 use super::server::{compression, outlet};
@@ -23,6 +23,7 @@ use super::{auth, jobs_api};
 use crate::config::Config;
 use crate::jobs::Jobs;
 use crate::pool::Pools;
+use crate::protocol::Protocol;
 use crate::wire::{Code, Problem, TempUse, names};
 
 pub struct Front {
@@ -68,26 +69,47 @@ impl Front {
         let routes = self.routes.load_full();
         let mut record = AccessRecord::start(&self.requests, &routes.config, &request);
         let compress = compression::accepts_gzip(request.headers());
+        let path = request.uri().path();
+        let route = routes.route(without_extra_slashes(path));
+        // The SDK drops a pool's prefix, and must be able to read that no pool is here.
+        let protocol = route.map_or_else(
+            || Protocol::WebApi.at(path),
+            |it| it.protocol(request.uri()),
+        );
+        let sdk = protocol.sdk(request.headers());
         let answered = self
-            .route(&routes, request, scheme, peer, &mut record)
+            .route(
+                &routes,
+                (route, protocol),
+                request,
+                scheme,
+                peer,
+                &mut record,
+            )
             .await;
         let mut response = answered.unwrap_or_else(Problem::into_response);
+        let caller = record.caller.clone();
+        // Before it becomes a fault, so that an error has one status in the metrics.
+        record.finish(&response);
+        if let Some(sdk) = sdk {
+            let pool = route.filter(|_| caller.is_some()).map(|it| &it.pool);
+            response = Box::pin(sdk.adapt(response, pool.map(|it| it.capacity()))).await;
+        }
         if compress {
             response = compression::compress(response);
         }
-        let response = outlet::decouple(response, || {
-            let caller = record.caller.as_ref().and_then(|name| routes.caller(name));
+        outlet::decouple(response, || {
+            let caller = caller.as_ref().and_then(|name| routes.caller(name));
             caller
                 .map_or(&self.keyless_temp_use, |it| &it.temp_use)
                 .clone()
-        });
-        record.finish(&response);
-        response
+        })
     }
 
     async fn route(
         &self,
         routes: &Arc<Routes>,
+        (route, protocol): (Option<&Route>, Protocol),
         request: Request<Incoming>,
         scheme: &Scheme,
         peer: &Peer,
@@ -96,7 +118,6 @@ impl Front {
         let _head = admit_head(&request)?;
         let address = Address::of(&request, scheme, &routes.config)?;
         let path = without_extra_slashes(request.uri().path());
-        let route = routes.route(path);
 
         // Under a pool's own prefix, such a path is the upstream's.
         if route.is_none_or(|route| route.config.prefix.is_empty())
@@ -142,8 +163,8 @@ impl Front {
             Err(refusal) => Problem::from(refusal).into_response(),
         };
         if response.status() == StatusCode::UNAUTHORIZED {
-            let challenge = response.headers_mut().entry(header::WWW_AUTHENTICATE);
-            challenge.or_insert_with(|| auth::challenge(address.base(None)));
+            let header = response.headers_mut().entry(header::WWW_AUTHENTICATE);
+            header.or_insert_with(|| auth::challenge(protocol, address.base(None)));
         }
         Ok(response)
     }

@@ -10,6 +10,7 @@ use super::auth::{Authenticator, Unauthenticated};
 use super::callers::caller::Caller;
 use crate::config::{Config, PoolConfig};
 use crate::pool::{Pool, Pools};
+use crate::protocol::Protocol;
 use crate::wire::{BadTarget, Target};
 
 pub struct Routes {
@@ -69,6 +70,12 @@ impl Routes {
 }
 
 impl Route {
+    pub fn protocol(&self, uri: &Uri) -> Protocol {
+        let path = without_extra_slashes(uri.path());
+        let below_prefix = path.strip_prefix(&*self.config.prefix).unwrap_or(path);
+        Protocol::of(&self.config).at(below_prefix)
+    }
+
     /// What follows the prefix. The scheme and host of an absolute URL play no part.
     pub fn target(&self, uri: &Uri) -> Result<Target, BadTarget> {
         let whole = uri.path_and_query().ok_or(BadTarget::Malformed)?;

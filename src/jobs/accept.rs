@@ -130,7 +130,10 @@ impl Jobs {
             fingerprint: key.map(|_| fingerprint(&config.name, call, split)),
         };
         let (written, total) = match split {
-            None => (writer.whole(&call.body).await?, 1),
+            None => {
+                let tracing = call.envelope.as_ref().map_or(&[][..], |it| &it.tracing);
+                (writer.whole(&call.body, tracing).await?, 1)
+            }
             Some(split) => {
                 writer
                     .items(&call.body, split.on.clone(), split.links.clone())

@@ -1,5 +1,6 @@
 //! Writes a new job's body to the store, and takes its fingerprint on the way.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use futures_util::TryStreamExt;
@@ -26,13 +27,26 @@ pub struct InputWriter {
 }
 
 impl InputWriter {
-    pub async fn whole(mut self, body: &Payload) -> Result<Self, Problem> {
+    /// The ranges in `tracing` are stored, but may differ in a repeat.
+    pub async fn whole(mut self, body: &Payload, tracing: &[Range<u64>]) -> Result<Self, Problem> {
         let _room = memory::for_work(body.len().min(COPY_BYTES) as usize).await;
+        let mut copied = 0;
+        for range in tracing {
+            self.copy(body.slice(copied..range.start)).await?;
+            let fingerprint = self.fingerprint.take();
+            self.copy(body.slice(range.clone())).await?;
+            (self.fingerprint, copied) = (fingerprint, range.end);
+        }
+        self.copy(body.slice(copied..u64::MAX)).await?;
+        self.finish().await
+    }
+
+    async fn copy(&mut self, body: Payload) -> Result<(), Problem> {
         let mut chunks = body.chunks();
         while let Some(chunk) = chunks.try_next().await.map_err(unreadable)? {
             self.append(&chunk).await?;
         }
-        self.finish().await
+        Ok(())
     }
 
     /// Also returns the number of items. `links` are rewritten in each.

@@ -7,7 +7,9 @@ use http::{HeaderMap, Method};
 use serde::{Deserialize, Serialize};
 
 use super::stored::{read_headers, write_headers};
+use crate::config::PoolConfig;
 use crate::dataverse::Operation;
+use crate::dataverse::soap::Envelope;
 use crate::pool::{Call, Patience};
 use crate::protocol::Protocol;
 use crate::schedule::{Affinity, Priority};
@@ -40,6 +42,8 @@ pub struct JobRequest {
     /// The parts or rows of its body, if there are several.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub operations: Option<usize>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub envelope: Option<Arc<Envelope>>,
 }
 
 impl JobRequest {
@@ -55,6 +59,7 @@ impl JobRequest {
             atomic: call.operation == Operation::AtomicBatch,
             label: None,
             operations: Some(call.operations).filter(|&count| count > 1),
+            envelope: call.envelope.clone(),
         }
     }
 
@@ -79,13 +84,23 @@ impl JobRequest {
         })
     }
 
+    /// A job is a SOAP call only if it was inspected as one.
+    pub fn protocol(&self, pool: &PoolConfig) -> Protocol {
+        match self.envelope {
+            Some(_) => Protocol::of(pool).at(&self.target),
+            None => Protocol::of(pool),
+        }
+    }
+
     pub fn call(&self, protocol: Protocol, caller: &str, target: Target, body: Payload) -> Call {
         Call {
             method: self.method.clone(),
-            operation: match self.atomic {
-                true => Operation::AtomicBatch,
-                false => protocol.operation(&self.method, target.as_str(), self.repeat),
+            operation: match &self.envelope {
+                Some(envelope) => Protocol::operation_in(envelope, self.repeat),
+                None if self.atomic => Operation::AtomicBatch,
+                None => protocol.operation(&self.method, target.as_str(), self.repeat),
             },
+            envelope: self.envelope.clone(),
             target,
             headers: self.headers.clone(),
             body,

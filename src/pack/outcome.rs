@@ -53,7 +53,7 @@ pub struct Judge {
 impl Judge {
     pub fn of(protocol: Protocol, call: &Call) -> Self {
         Self {
-            protocol,
+            protocol: protocol.at(call.target.as_str()),
             operation: call.operation,
             repeat: call.repeat,
         }

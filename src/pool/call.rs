@@ -5,6 +5,7 @@ use std::sync::Arc;
 use http::{HeaderMap, Method};
 
 use crate::dataverse::Operation;
+use crate::dataverse::soap::Envelope;
 use crate::schedule::{Affinity, Priority};
 use crate::wire::{Payload, Repeat, Target};
 
@@ -15,6 +16,8 @@ pub struct Call {
     /// As the upstream is to see them, but for the token and the pool's own headers.
     pub headers: HeaderMap,
     pub body: Payload,
+    /// What was found in the body, if this is a SOAP call.
+    pub envelope: Option<Arc<Envelope>>,
     pub caller: Arc<str>,
     pub priority: Priority,
     /// Its caller has no `priority` in the configuration.

@@ -9,6 +9,7 @@ use super::demand::Demand;
 use super::verdict;
 use super::verdict::{Evidence, Verdict};
 use crate::config::{CallerConfig, PoolConfig, PoolKind};
+use crate::dataverse::soap::{self, Envelope, SoapFault};
 use crate::dataverse::{
     self, Operation, Privilege, Privileges, Refusal, Remaining, bulk, is_plain_batch, pack, prefer,
     retry_after,
@@ -22,15 +23,26 @@ const CALLER_OBJECT_ID: HeaderName = HeaderName::from_static("callerobjectid");
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Protocol {
     WebApi,
+    /// One path of a Dataverse pool.
+    Soap,
     Http,
 }
 
 /// Requests.
 impl Protocol {
+    /// That of the pool as a whole. One call can have another: see [`Self::at`].
     pub fn of(pool: &PoolConfig) -> Self {
         match pool.kind {
             PoolKind::Dataverse => Self::WebApi,
             PoolKind::Http => Self::Http,
+        }
+    }
+
+    /// That of a call to `target`, in a pool that has this one.
+    pub fn at(self, target: &str) -> Self {
+        match self {
+            Self::WebApi if soap::is_endpoint(target) => Self::Soap,
+            other => other,
         }
     }
 
@@ -39,9 +51,11 @@ impl Protocol {
         match self {
             Self::Http => Ok(target),
             // A base URL that ends in a slash is common, and the service takes it.
-            Self::WebApi if target.path().starts_with("//") => self.admit(Target::parse(
-                &format!("/{}", target.as_str().trim_start_matches('/')),
-            )?),
+            _ if target.path().starts_with("//") => self.admit(Target::parse(&format!(
+                "/{}",
+                target.as_str().trim_start_matches('/')
+            ))?),
+            Self::Soap => Ok(target),
             Self::WebApi => match target.path().get(..5) {
                 Some(start) if start.eq_ignore_ascii_case("/api/") => Ok(target),
                 _ => Err(BadTarget::NotWebApi),
@@ -56,12 +70,13 @@ impl Protocol {
                 writes: dataverse::writes(method, headers),
                 privileges: Privileges::default(),
             },
-            Self::WebApi => {
-                // A `$batch` is always a POST. Its parts decide whether it writes.
-                let is_envelope = method == Method::POST && is_plain_batch(target);
+            Self::WebApi | Self::Soap => {
+                // A `$batch` or a SOAP call is always a POST. Its body decides whether it writes.
+                let body_decides =
+                    method == Method::POST && (self == Self::Soap || is_plain_batch(target));
                 Demand {
                     writes: dataverse::writes(
-                        if is_envelope { &Method::GET } else { method },
+                        if body_decides { &Method::GET } else { method },
                         headers,
                     ),
                     privileges: Privileges::asked_by(target, headers),
@@ -70,20 +85,30 @@ impl Protocol {
         }
     }
 
+    /// What a SOAP call does, which only its envelope tells.
+    pub fn operation_in(envelope: &Envelope, repeat: Repeat) -> Operation {
+        repeated(envelope.operation, repeat)
+    }
+
+    /// As far as the head tells.
     pub fn operation(self, method: &Method, target: &str, repeat: Repeat) -> Operation {
-        if self == Self::Http {
-            return Operation::Action;
+        match self {
+            Self::WebApi => repeated(
+                Operation::of(method.as_str().as_bytes(), target.as_bytes()),
+                repeat,
+            ),
+            Self::Soap | Self::Http => Operation::Action,
         }
-        match Operation::of(method.as_str().as_bytes(), target.as_bytes()) {
-            // Its caller has said that its effects may happen twice.
-            Operation::Action if repeat == Repeat::Safe => Operation::Record,
-            operation => operation,
-        }
+    }
+
+    /// Whether its clients can follow a ticket.
+    pub fn has_tickets(self) -> bool {
+        self != Self::Soap
     }
 
     pub fn url_dialect(self) -> UrlDialect {
         match self {
-            Self::WebApi => UrlDialect::OData,
+            Self::WebApi | Self::Soap => UrlDialect::OData,
             Self::Http => UrlDialect::Plain,
         }
     }
@@ -105,12 +130,12 @@ impl Protocol {
 
     /// Whether bodies and queries hold links, and so are decoded and rewritten.
     pub fn has_links(self) -> bool {
-        self == Self::WebApi
+        self != Self::Http
     }
 
     /// Whether the upstream can be asked `WhoAmI`.
     pub fn has_users(self) -> bool {
-        self == Self::WebApi
+        self != Self::Http
     }
 
     /// The user that the caller's calls run as here, if it always has the same.
@@ -168,10 +193,12 @@ impl Protocol {
                         && *has_own_user
                             .get_or_insert_with(|| headers.keys().any(Privilege::names_a_user)) => {
                 }
+                // That user goes into the envelope, unless the call has its own.
+                Self::Soap if Privilege::names_a_user(name) => {}
                 _ => drop(headers.insert(name, value.clone())),
             }
         }
-        if operation == Operation::Bulk {
+        if operation == Operation::Bulk && self == Self::WebApi {
             bulk::ask_for_row_details(headers);
         }
     }
@@ -183,13 +210,33 @@ impl Protocol {
     pub fn verdict(self, operation: Operation, evidence: Evidence) -> Verdict {
         match self {
             Self::WebApi => verdict::of_web_api(operation, evidence),
+            Self::Soap => verdict::of_soap(operation, evidence),
             Self::Http => verdict::of_http(evidence.status),
+        }
+    }
+
+    /// Whether clients would send the call again if this answer were relayed.
+    pub fn invites_resend(self, answer: Evidence) -> bool {
+        match answer.status.as_u16() {
+            429 | 502..=504 => true,
+            // The SDK searches an error page for words of an outage.
+            500 if self == Self::Soap => {
+                SoapFault::read(answer.body).is_none_or(|fault| fault.detail.names_a_limit())
+            }
+            _ => false,
+        }
+    }
+
+    /// For the error that answers a write which may have run. Its length stays the same.
+    pub fn discourage_resend(self, body: &mut [u8]) {
+        if self == Self::Soap {
+            soap::reword_fault(body);
         }
     }
 
     /// Whether the body is needed for [`Self::verdict`] or [`Self::refusal`].
     pub fn needs_body(self, status: StatusCode) -> bool {
-        self == Self::WebApi && (status.is_client_error() || status.is_server_error())
+        self != Self::Http && (status.is_client_error() || status.is_server_error())
     }
 
     pub fn refusal(self, target: &str, answer: Evidence) -> Option<Refusal> {
@@ -201,7 +248,12 @@ impl Protocol {
         } = answer;
         match self {
             _ if status.is_success() => None,
-            Self::WebApi => Refusal::classify(target, status, headers, body, SystemTime::now()),
+            Self::Soap if let Some(fault) = SoapFault::read(body) => {
+                Refusal::of_fault(&fault, headers, SystemTime::now())
+            }
+            Self::WebApi | Self::Soap => {
+                Refusal::classify(target, status, headers, body, SystemTime::now())
+            }
             Self::Http => (status == StatusCode::TOO_MANY_REQUESTS).then(|| {
                 Refusal::Throttled(Throttle {
                     cause: Cause::User,
@@ -213,9 +265,17 @@ impl Protocol {
 
     pub fn remaining(self, headers: &HeaderMap) -> Remaining {
         match self {
-            Self::WebApi => Remaining::read(headers),
+            Self::WebApi | Self::Soap => Remaining::read(headers),
             Self::Http => Remaining::default(),
         }
+    }
+}
+
+fn repeated(operation: Operation, repeat: Repeat) -> Operation {
+    match operation {
+        // Its caller has said that its effects may happen twice.
+        Operation::Action if repeat == Repeat::Safe => Operation::Record,
+        other => other,
     }
 }
 

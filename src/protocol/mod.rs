@@ -1,9 +1,11 @@
-//! What differs between the Web API and a plain `http` pool: what a request demands, how it is
-//! addressed, and what an answer means.
+//! What differs between the Web API, SOAP and a plain `http` pool: what a request demands, how it is
+//! addressed, what an answer means, and how an error is written.
 
 mod demand;
+mod envelope;
 mod kind;
 mod relink;
+mod sdk;
 mod verdict;
 
 pub use self::demand::Demand;

@@ -5,7 +5,8 @@
 
 use http::{HeaderMap, StatusCode, header};
 
-use crate::dataverse::{BatchAnswer, Fault, Operation, bulk};
+use crate::dataverse::soap::{SoapFault, names_an_outage};
+use crate::dataverse::{BatchAnswer, Exclusion, Fault, Operation, bulk};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verdict {
@@ -92,6 +93,22 @@ pub(super) fn of_web_api(operation: Operation, evidence: Evidence) -> Verdict {
         400..=499 if is_own => Verdict::DidNotRun(NotRun::Rejected),
         500.. if is_own => of_server_error(operation, &Fault::read(body)),
         _ => Verdict::Unknown(Doubt::Foreign),
+    }
+}
+
+/// Every fault has the status 500. What is not a fault comes from in front of the SOAP endpoint, and
+/// means what it means on the Web API.
+pub(super) fn of_soap(operation: Operation, evidence: Evidence) -> Verdict {
+    let is_error = matches!(evidence.status.as_u16(), 429 | 500);
+    let Some(fault) = is_error.then(|| SoapFault::read(evidence.body)).flatten() else {
+        return of_web_api(operation, evidence);
+    };
+    match fault.detail.code {
+        _ if fault.blames_rows => Verdict::PartlyRan,
+        _ if fault.detail.names_a_limit() => Verdict::DidNotRun(NotRun::Throttled),
+        Some(code) if Exclusion::of(code).is_some() => Verdict::DidNotRun(NotRun::Rejected),
+        Some(_) if !names_an_outage(&fault.reason) => of_server_error(operation, &fault.detail),
+        _ => Verdict::Unknown(Doubt::Error),
     }
 }
 

@@ -1,7 +1,7 @@
 //! A stand-in for Dataverse and Entra that shares no logic with the gateway.
 //!
-//! One address serves the Web API under `/api/data/`, Entra under `/{tenant}/`, a legacy API under
-//! `/legacy/` and the statistics at `/_simulator/stats`.
+//! One address serves the Web API under `/api/data/`, SOAP under `/XRMServices/`, Entra under
+//! `/{tenant}/`, a legacy API under `/legacy/` and the statistics at `/_simulator/stats`.
 //!
 //! ```
 //! use dvgate::simulator::{Fault, Settings, Simulator};
@@ -31,6 +31,7 @@ mod pause;
 mod server;
 mod service;
 mod settings;
+mod soap;
 mod stats;
 mod world;
 

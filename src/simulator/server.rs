@@ -23,6 +23,7 @@ use super::{
     entra, legacy,
     message::{Ending, Error, Reply, Request},
     service,
+    soap::is_soap,
     world::World,
 };
 
@@ -101,7 +102,9 @@ async fn route(world: &World, request: &Request) -> Ending {
     };
     let path = request.path().trim_start_matches('/');
     Ending::Whole(match path.split_once('/').unwrap_or((path, "")) {
-        ("api", _) => return service::handle(world, &settings, &origin, request).await,
+        (first, _) if first == "api" || is_soap(request) => {
+            return service::handle(world, &settings, &origin, request).await;
+        }
         ("legacy", _) => return legacy::handle(world, &settings, request).await,
         ("_simulator", "stats") => Reply::json(200, &world.stats()),
         ("_simulator", "identity") => entra::managed_identity(world, &settings, request).await,

@@ -1,4 +1,4 @@
-//! The life of a Web API call: who makes it, whether the limits let it in, and what it is charged.
+//! The life of a call: who makes it, whether the limits let it in, and what it is charged.
 
 use std::time::Duration;
 
@@ -13,6 +13,7 @@ use super::message::{Ending, Error, Reply, Request};
 use super::odata::{Batch, Session, Tables, Work};
 use super::pause::pause;
 use super::settings::Settings;
+use super::soap::{SoapRequest, as_fault, is_soap};
 use super::stats::Counts;
 use super::world::World;
 
@@ -34,6 +35,7 @@ pub async fn handle(world: &World, settings: &Settings, origin: &str, request: &
 
     let mut call = Call::new(world, settings, &user, request);
     match call.run(origin).await {
+        Ending::Whole(reply) if is_soap(request) => Ending::Whole(call.stamp(as_fault(reply))),
         Ending::Whole(reply) => Ending::Whole(call.stamp(reply)),
         broken => broken,
     }
@@ -140,6 +142,9 @@ impl<'a> Call<'a> {
         let Self {
             request, settings, ..
         } = *self;
+        if is_soap(request) {
+            return self.interpret_soap(origin).await;
+        }
         let acting_as = impersonated(request).map(Uuid::parse_str).transpose();
         let acting_as =
             acting_as.map_err(|_| Error::bad_request("The caller id is not a GUID."))?;
@@ -165,6 +170,27 @@ impl<'a> Call<'a> {
             }
         }
         Ok(batch.reply(settings))
+    }
+
+    async fn interpret_soap(&mut self, origin: &str) -> Result<Reply, Error> {
+        let soap = SoapRequest::parse(self.request)?;
+        let (acting_as, parts) = (soap.acting_as(), u32::from(soap.is_multiple()));
+        let mut outcomes = Vec::new();
+        for message in soap.messages() {
+            let request = message.request()?;
+            let session = Session::new(origin, &request, self.user, acting_as, self.settings)?;
+            let reply = self.work(|tables| {
+                let (reply, work) = session.execute(tables, &request);
+                (reply, Work { parts, ..work })
+            });
+            let outcome = message.response(reply.await);
+            let stops = outcome.is_err() && !soap.continues_on_error();
+            outcomes.push(outcome);
+            if stops {
+                break;
+            }
+        }
+        Ok(soap.reply(outcomes))
     }
 
     fn refusal_between_parts(&mut self, done: usize, fault: Option<Fault>) -> Option<Refusal> {

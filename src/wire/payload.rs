@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use axum::body::Body;
 use bytes::{Buf, Bytes};
-use futures_util::{Stream, stream};
+use futures_util::{Stream, StreamExt, stream};
 use tokio::sync::oneshot;
 use tokio::task::spawn_blocking;
 
@@ -121,6 +121,18 @@ impl Payload {
             },
         );
         Body::from_stream(chunks)
+    }
+
+    /// The same with `new` in place of the range `old`, and its length.
+    pub fn body_with(&self, old: Range<u64>, new: Bytes) -> (Body, u64) {
+        let pieces = [
+            self.slice(0..old.start),
+            new.into(),
+            self.slice(old.end..u64::MAX),
+        ];
+        let length = pieces.iter().map(Self::len).sum();
+        let chunks = stream::iter(pieces).flat_map(|piece| piece.body().into_data_stream());
+        (Body::from_stream(chunks), length)
     }
 
     /// The content, for a thread that may block.

@@ -24,6 +24,7 @@ pub enum Code {
     Conflict,
     KeyReused,
     CallerLimit,
+    QuotaSpent,
     QueueFull,
     QueueTimeout,
     NoCredential,
@@ -57,7 +58,7 @@ impl Code {
             Self::NotFound => (S::NOT_FOUND, "not_found"),
             Self::Conflict => (S::CONFLICT, "conflict"),
             Self::KeyReused => (S::UNPROCESSABLE_ENTITY, "key_reused"),
-            Self::CallerLimit => (S::TOO_MANY_REQUESTS, "caller_limit"),
+            Self::CallerLimit | Self::QuotaSpent => (S::TOO_MANY_REQUESTS, "caller_limit"),
             Self::QueueFull => (S::TOO_MANY_REQUESTS, "queue_full"),
             Self::QueueTimeout => (S::TOO_MANY_REQUESTS, "queue_timeout"),
             Self::NoCredential => (S::SERVICE_UNAVAILABLE, "no_credential"),
@@ -161,6 +162,9 @@ impl From<TempError> for Problem {
 
 impl IntoResponse for Problem {
     fn into_response(self) -> Response {
-        self.render().into_response()
+        let mut response = self.render().into_response();
+        // Some codes share their name on the wire.
+        response.extensions_mut().insert(self.code);
+        response
     }
 }

@@ -21,7 +21,9 @@ pub enum BadTarget {
     TooLong,
     #[error("the path has a `..` segment, which could leave the pool's URL")]
     Climbs,
-    #[error("a Dataverse pool forwards only paths under /api/; the SOAP endpoint is not served")]
+    #[error(
+        "a Dataverse pool forwards only paths under /api/, and /XRMServices/2011/Organization.svc/web"
+    )]
     NotWebApi,
 }
 

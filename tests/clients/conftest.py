@@ -38,6 +38,7 @@ credential = [
 [[caller]]
 name = "{caller}"
 key = "{key}"
+{grants}
 """
 SMALL_BUDGET = 'requests = 10\nwindow = "1s"'
 CROWD = 24
@@ -50,6 +51,7 @@ class Gateway:
     key: str
     certificate: Path
     simulator: str
+    admin: str
 
     def stored(self, path):
         """Reads from the simulator itself, so that two faults of the gateway cannot cancel out."""
@@ -73,9 +75,12 @@ class Gateway:
     def rows(self, path):
         return self.stored(path).json()["value"]
 
+    def stats(self):
+        return requests.get(f"{self.simulator}/_simulator/stats", timeout=30).json()
+
     def throttles(self):
         """The 429s that the gateway's users drew."""
-        users = requests.get(f"{self.simulator}/_simulator/stats", timeout=30).json()["users"]
+        users = self.stats()["users"]
         pooled = (counts for name, counts in users.items() if name.startswith("app"))
         return sum(sum(counts["throttled"].values()) for counts in pooled)
 
@@ -121,7 +126,7 @@ def merged_calls(admin):
 
 
 @contextmanager
-def crowd(gateway, admin):
+def crowd(gateway):
     """Keeps the caller above its budget, with reads and writes that a client's calls can join."""
     stop = threading.Event()
 
@@ -142,23 +147,20 @@ def crowd(gateway, admin):
         counts = threads.map(work, range(CROWD))
         try:
             deadline = time.monotonic() + 60
-            while merged_calls(admin) == 0:
+            while merged_calls(gateway.admin) == 0:
                 assert time.monotonic() < deadline, "the crowd was never merged"
                 time.sleep(0.05)
             yield
         finally:
             stop.set()
-    assert merged_calls(admin) > sum(counts), "none of the client's calls was merged"
+    assert merged_calls(gateway.admin) > sum(counts), "none of the client's calls was merged"
 
 
-@pytest.fixture(scope="module", params=["throttled", "merged"])
-def gateway(request, tmp_path_factory):
-    is_merged = request.param == "merged"
-    directory = tmp_path_factory.mktemp("gateway")
+@contextmanager
+def running(directory, faults=(), grants="", budget=""):
     address = f"127.0.0.1:{free_ports()[0]}"
     simulator = f"http://{address}"
-    simulate = ["simulate", "--listen", address, "--accounts", "0"]
-    simulate += [] if is_merged else ["--throttle-chance", "0.25"]
+    simulate = ["simulate", "--listen", address, "--accounts", "0", *faults]
     with dvgate(*simulate, ready_at=f"{simulator}/_simulator/stats"):
         port, admin_port = free_ports()
         gateway = Gateway(
@@ -167,15 +169,22 @@ def gateway(request, tmp_path_factory):
             key=secrets.token_urlsafe(32),
             certificate=make_certificate(directory),
             simulator=simulator,
+            admin=f"http://127.0.0.1:{admin_port}",
         )
-        config, admin = directory / "dvgate.toml", f"http://127.0.0.1:{admin_port}"
-        budget = SMALL_BUDGET if is_merged else ""
-        text = CONFIG.format(port=port, admin_port=admin_port, budget=budget, **vars(gateway))
-        config.write_text(text)
-        with dvgate("serve", "--config", config, ready_at=f"{admin}/readyz"):
-            if is_merged:
-                with crowd(gateway, admin):
-                    yield gateway
-            else:
-                yield gateway
-                assert gateway.throttles() > 0, "the simulator never throttled"
+        config = directory / "dvgate.toml"
+        settings = {"port": port, "grants": grants, "budget": budget}
+        config.write_text(CONFIG.format(admin_port=admin_port, **settings, **vars(gateway)))
+        with dvgate("serve", "--config", config, ready_at=f"{gateway.admin}/readyz"):
+            yield gateway
+
+
+@pytest.fixture(scope="module", params=["throttled", "merged"])
+def gateway(request, tmp_path_factory):
+    directory = tmp_path_factory.mktemp("gateway")
+    if request.param == "merged":
+        with running(directory, budget=SMALL_BUDGET) as gateway, crowd(gateway):
+            yield gateway
+    else:
+        with running(directory, faults=["--throttle-chance", "0.25"]) as gateway:
+            yield gateway
+            assert gateway.throttles() > 0, "the simulator never throttled"

@@ -32,8 +32,8 @@ async fn no_path_leaves_the_pools_url() {
             );
         }
     }
-    let soap = rig.post("/XRMServices/2011/Organization.svc/web", &json!({}));
-    assert_eq!(code_of(&soap.send().await.unwrap()), (404, "not_found"));
+    let other = rig.post("/XRMServices/2011/Discovery.svc/web", &json!({}));
+    assert_eq!(code_of(&other.send().await.unwrap()), (404, "not_found"));
     assert!(upstream.seen().is_empty());
 }
 

@@ -25,6 +25,7 @@ mod replicas;
 mod setup;
 mod simulator;
 mod soak;
+mod soap;
 mod store;
 pub mod support;
 mod tls;

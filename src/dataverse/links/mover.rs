@@ -28,7 +28,7 @@ const RESERVED: &AsciiSet = &NON_ALPHANUMERIC
 #[derive(Debug, Clone)]
 pub struct Links {
     from: Vec<Arc<str>>,
-    pub(super) to: Arc<str>,
+    pub(in crate::dataverse) to: Arc<str>,
 }
 
 /// An edit to the start of a link.

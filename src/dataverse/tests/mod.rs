@@ -3,6 +3,7 @@ mod links;
 mod packing;
 mod policy;
 mod refusals;
+mod soap;
 
 use http::{HeaderMap, HeaderName, Method};
 

@@ -11,15 +11,24 @@ use serde_json::{Value, json};
 use super::Authenticator;
 use super::authenticator::basic;
 use super::issued::{IssuedToken, LIFETIME_SECONDS};
+use crate::protocol::Protocol;
 
 const MAX_FORM_BYTES: usize = 16 << 10;
 const FORM_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_AUDIENCE_BYTES: usize = 512;
 
+/// The first segment by which MSAL for .NET takes an authority without asking Microsoft about it.
+const SELF_VOUCHING: &str = "/dstsv2";
+
 /// The `WWW-Authenticate` of a 401, spelled as Dataverse spells it: clients find their authority there.
-pub fn challenge(public_base: &str) -> HeaderValue {
+pub fn challenge(protocol: Protocol, public_base: &str) -> HeaderValue {
+    let root = match protocol {
+        // `ServiceClient` turns each `common` into `organizations`, even in the host name.
+        Protocol::Soap => public_base.replace("common", "COMMON") + SELF_VOUCHING,
+        Protocol::WebApi | Protocol::Http => public_base.to_owned(),
+    };
     let challenge = format!(
-        "Bearer authorization_uri={public_base}/dvgate/oauth2/authorize, resource_id={public_base}/"
+        "Bearer authorization_uri={root}/dvgate/oauth2/authorize, resource_id={public_base}/"
     );
     HeaderValue::try_from(challenge).unwrap_or(HeaderValue::from_static("Bearer"))
 }
@@ -27,6 +36,8 @@ pub fn challenge(public_base: &str) -> HeaderValue {
 /// A path of the authority. These are served without authentication, for any tenant.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Endpoint {
+    /// What precedes the tenant.
+    root: &'static str,
     tenant: String,
     /// `/v2.0`, or nothing for the first generation.
     version: &'static str,
@@ -45,7 +56,13 @@ struct OAuthError(StatusCode, &'static str, &'static str);
 
 impl Endpoint {
     pub fn of(method: &Method, path: &str) -> Option<Self> {
-        let (tenant, rest) = path.strip_prefix('/')?.split_once('/')?;
+        let at_root = |root| Self::under(root, method, path);
+        at_root("").or_else(|| at_root(SELF_VOUCHING))
+    }
+
+    fn under(root: &'static str, method: &Method, path: &str) -> Option<Self> {
+        let below_root = path.strip_prefix(root)?.strip_prefix('/')?;
+        let (tenant, rest) = below_root.split_once('/')?;
         let (action, version) = match (method, rest) {
             (&Method::POST, "oauth2/v2.0/token") => (Action::Token, "/v2.0"),
             (&Method::POST, "oauth2/token") => (Action::Token, ""),
@@ -55,6 +72,7 @@ impl Endpoint {
             _ => return None,
         };
         (1..=255).contains(&tenant.len()).then(|| Self {
+            root,
             tenant: tenant.into(),
             version,
             action,
@@ -104,11 +122,15 @@ impl Endpoint {
     }
 
     fn issuer(&self, public_base: &str) -> String {
-        format!("{public_base}/{}{}", self.tenant, self.version)
+        self.authority(public_base) + self.version
+    }
+
+    fn authority(&self, public_base: &str) -> String {
+        format!("{public_base}{}/{}", self.root, self.tenant)
     }
 
     fn discovery(&self, public_base: &str) -> Value {
-        let (root, version) = (format!("{public_base}/{}", self.tenant), self.version);
+        let (root, version) = (self.authority(public_base), self.version);
         json!({
             "issuer": self.issuer(public_base),
             "token_endpoint": format!("{root}/oauth2{version}/token"),

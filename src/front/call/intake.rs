@@ -50,6 +50,14 @@ impl Intake {
         })
     }
 
+    /// Only decodes a SOAP envelope.
+    pub fn envelope(headers: &mut HeaderMap) -> Self {
+        Self {
+            gzipped: take_gzip(headers),
+            ..Self::VERBATIM
+        }
+    }
+
     /// Only decodes the array of a split.
     pub fn split(headers: &mut HeaderMap) -> Self {
         Self {

@@ -36,7 +36,7 @@ pub async fn prepare(
     split: Option<&mut Split>,
 ) -> Result<Granted, Problem> {
     let (pool, (head, body)) = (&*route.config, request.into_parts());
-    let (protocol, method, mut headers) = (Protocol::of(pool), head.method, head.headers);
+    let (protocol, method, mut headers) = (route.protocol(&head.uri), head.method, head.headers);
     let check = |demand| grants::check(caller, &pool.name, demand).map(|()| demand);
     check(Demand::default())?;
     check_method(&method)?;
@@ -55,17 +55,24 @@ pub async fn prepare(
             split.links = protocol.has_links().then(links);
             Intake::split(&mut headers)
         }
+        None if protocol == Protocol::Soap => Intake::envelope(&mut headers),
         None if protocol.has_links() && has_content => {
             Intake::odata(links(), &method, &target, &mut headers)?
         }
         None => Intake::VERBATIM,
     };
+    let announced = protocol.announced_envelope(&method, &headers)?;
     let (body, batch) = match has_content {
         true => Box::pin(intake.read(body, temp_use)).await?,
         false => (Payload::default(), None),
     };
     if let Some(batch) = batch {
         demand = check(demand.with_parts(batch))?;
+    }
+    let mut envelope = None;
+    if let Some(announced) = announced {
+        let found = envelope.insert(Box::pin(announced.inspect(&body)).await?);
+        demand = check(demand.with_envelope(found))?;
     }
     if let Some(user) = protocol.fixed_user(caller) {
         Protocol::act_as(Some(user), &mut headers);
@@ -75,15 +82,19 @@ pub async fn prepare(
         true => Repeat::Never,
         false => Repeat::Safe,
     };
-    let operations = batch.map_or(1, |batch| batch.parts.max(1));
-    let operation = match batch {
-        Some(batch) if batch.is_atomic() && is_plain_batch(target.as_str()) => {
+    let parts = batch
+        .map(|it| it.parts)
+        .or(envelope.as_ref().map(|it| it.requests));
+    let operations = parts.unwrap_or(1).max(1);
+    let operation = match (&envelope, batch) {
+        (Some(envelope), _) => Protocol::operation_in(envelope, repeat),
+        (_, Some(batch)) if batch.is_atomic() && is_plain_batch(target.as_str()) => {
             Operation::AtomicBatch
         }
         _ => protocol.operation(&method, target.as_str(), repeat),
     };
-    let rows = match operation {
-        Operation::Bulk if !is_split => Box::pin(count_rows(&body)).await,
+    let rows = match (protocol, operation) {
+        (Protocol::WebApi, Operation::Bulk) if !is_split => Box::pin(count_rows(&body)).await,
         _ => None,
     };
     let call = Call {
@@ -92,6 +103,7 @@ pub async fn prepare(
         target,
         headers,
         body,
+        envelope,
         caller: caller.name.clone(),
         priority: options.priority,
         unmarked: caller.priority.is_none(),

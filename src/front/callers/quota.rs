@@ -78,7 +78,7 @@ impl Quota {
                     limit.requests,
                     humantime::format_duration(limit.per),
                 );
-                return Err(Code::CallerLimit.because(message).retry_after(renews_in));
+                return Err(Code::QuotaSpent.because(message).retry_after(renews_in));
             }
             if usage.is_ahead_of_others(cost, remaining) {
                 let message = "the last of the caller's quota is being spent on several replicas";

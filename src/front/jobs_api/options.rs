@@ -8,6 +8,7 @@ use crate::config::PoolConfig;
 use crate::dataverse::pack::MOST_PARTS;
 use crate::front::call::options::{choice, flag};
 use crate::jobs::{OnError, Pace, Split};
+use crate::protocol::Protocol;
 use crate::wire::{Code, Problem, names};
 
 const LONGEST_LABEL: usize = 200;
@@ -22,12 +23,22 @@ pub struct JobOptions {
 
 impl JobOptions {
     /// `None` for a direct call.
-    pub fn read(headers: &HeaderMap, pool: &PoolConfig) -> Result<Option<Box<Self>>, Problem> {
+    pub fn read(
+        headers: &HeaderMap,
+        pool: &PoolConfig,
+        protocol: Protocol,
+    ) -> Result<Option<Box<Self>>, Problem> {
         let split = headers
             .get(&names::SPLIT_ON)
             .map(|on| split(on, headers))
             .transpose()?;
-        let ticket = flag(headers, &names::ASYNC)? || pool.always_async || split.is_some();
+        let asks_for_ticket = flag(headers, &names::ASYNC)? || split.is_some();
+        if asks_for_ticket && !protocol.has_tickets() {
+            return Err(Code::BadRequest.because(
+                "a SOAP call cannot have a ticket or be split; drop Dvgate-Async and Dvgate-Split-On, or use the Web API",
+            ));
+        }
+        let ticket = asks_for_ticket || (pool.always_async && protocol.has_tickets());
         let key = headers.get(&names::IDEMPOTENCY_KEY).cloned();
         if key.as_ref().is_some_and(HeaderValue::is_empty) {
             // Most likely a variable that was never set, which would make all calls one.

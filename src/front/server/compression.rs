@@ -50,8 +50,13 @@ pub fn compress(mut response: Response) -> Response {
 
 fn is_text(headers: &HeaderMap) -> bool {
     headers.get(header::CONTENT_TYPE).is_some_and(|media| {
-        ["application/json", "application/xml", "multipart/mixed"]
-            .iter()
-            .any(|text| media.as_bytes().starts_with(text.as_bytes()))
+        [
+            "application/json",
+            "application/xml",
+            "text/xml",
+            "multipart/mixed",
+        ]
+        .iter()
+        .any(|text| media.as_bytes().starts_with(text.as_bytes()))
     })
 }

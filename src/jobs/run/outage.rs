@@ -35,6 +35,7 @@ fn harmless_read(pool: &Pool, caller: &Arc<str>) -> Option<Call> {
         target: target.filter(|_| Protocol::of(&pool.config()).has_users())?,
         headers: HeaderMap::new(),
         body: Payload::default(),
+        envelope: None,
         caller: caller.clone(),
         priority: Priority::Bulk,
         unmarked: false,

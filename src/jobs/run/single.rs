@@ -27,7 +27,7 @@ pub async fn run(run: &Run, request: &JobRequest, input: &StoredBody) -> Option<
     let mut retries = Retries::default();
     loop {
         let pool = run.pool()?;
-        let protocol = Protocol::of(&pool.config());
+        let protocol = request.protocol(&pool.config());
         let (outcome, was_started) =
             match Target::parse(&request.target).and_then(|it| protocol.admit(it)) {
                 Ok(target) => {

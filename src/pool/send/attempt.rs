@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use http::header::RETRY_AFTER;
 use http::response::Parts;
 use http::{StatusCode, Uri};
 use tokio::time::timeout_at;
@@ -39,8 +40,8 @@ impl Attempt {
         self.pool.metrics.answered_after(latency);
         let timed_out = AttemptResult::Silent(Silence::TimedOut(limit));
         let (outcome, answer) = match received.unwrap_or(Err(timed_out)) {
-            Ok((mut head, download)) => {
-                let outcome = self.judge(&head, &download.start).await;
+            Ok((mut head, mut download)) => {
+                let outcome = self.judge(&mut head, &mut download.start).await;
                 self.note(outcome, Some(head.status));
                 if let Some(label) = &self.reservation.credential.label {
                     head.headers.insert(&names::CREDENTIAL, label.clone());
@@ -105,8 +106,11 @@ impl Attempt {
         }
     }
 
-    async fn judge(&mut self, head: &Parts, body: &[u8]) -> AttemptResult {
-        let (protocol, status) = (self.reservation.upstream.protocol, head.status);
+    async fn judge(&mut self, head: &mut Parts, body: &mut [u8]) -> AttemptResult {
+        let (protocol, status) = (
+            self.reservation.upstream.protocol_of(&self.call),
+            head.status,
+        );
         let evidence = Evidence {
             source: Source::Answer,
             status,
@@ -120,16 +124,24 @@ impl Attempt {
         };
         self.reservation.answered(&head.headers, throttle);
 
-        let is_benched = throttle.is_some_and(|it| it.cause.is_about_user());
+        let bench = throttle.filter(|it| it.cause.is_about_user());
         let is_safe = self.call.repeat == Repeat::Safe;
-        // Workflow engines would send the call again if these were relayed.
-        let invites_resend = matches!(status.as_u16(), 429 | 502..=504);
-        match protocol.verdict(self.call.operation, evidence) {
+        let invites_resend = protocol.invites_resend(evidence);
+        let verdict = protocol.verdict(self.call.operation, evidence);
+        if !is_safe && matches!(verdict, Verdict::PartlyRan | Verdict::Unknown(_)) {
+            protocol.discourage_resend(body);
+        }
+        match verdict {
             Verdict::DidNotRun(_) if matches!(refusal, Some(Refusal::NotAUser(_))) => {
                 self.examine(AttemptResult::Answered).await
             }
             Verdict::DidNotRun(NotRun::Unauthorized) => self.unauthorized().await,
-            Verdict::DidNotRun(NotRun::Throttled) if is_benched => AttemptResult::Throttled,
+            Verdict::DidNotRun(NotRun::Throttled) if let Some(bench) = bench => {
+                // A fault has its wait in its body, and the exchange looks for it here.
+                let seconds = bench.retry_after.as_secs_f64().ceil() as u64;
+                head.headers.insert(RETRY_AFTER, seconds.into());
+                AttemptResult::Throttled
+            }
             Verdict::DidNotRun(NotRun::Deadlock) => AttemptResult::Deadlock,
             Verdict::PartlyRan if invites_resend => {
                 let is_worth_another_try =
@@ -139,7 +151,7 @@ impl Attempt {
                     false => AttemptResult::PartlyExecuted,
                 }
             }
-            Verdict::Unknown(_) if is_safe && is_benched => AttemptResult::Throttled,
+            Verdict::Unknown(_) if is_safe && bench.is_some() => AttemptResult::Throttled,
             Verdict::Unknown(_) if invites_resend => AttemptResult::Silent(Silence::Status(status)),
             _ => {
                 self.token.iter().for_each(|token| token.worked());

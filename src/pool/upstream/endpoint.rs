@@ -10,6 +10,7 @@ use url::Position;
 use super::transport::Transport;
 use crate::config::{PoolConfig, PoolKind, is_loopback};
 use crate::dataverse::Operation;
+use crate::dataverse::soap::User;
 use crate::pool::call::{Call, Patience};
 use crate::protocol::Protocol;
 use crate::wire::BadTarget;
@@ -53,7 +54,8 @@ impl Upstream {
     }
 
     pub fn request(&self, call: &Call, uri: Uri, token: Option<&HeaderValue>) -> Request<Body> {
-        let mut request = Request::new(call.body.body());
+        let (body, length) = self.body(call);
+        let mut request = Request::new(body);
         *request.method_mut() = call.method.clone();
         *request.uri_mut() = uri;
         let headers = request.headers_mut();
@@ -62,10 +64,8 @@ impl Upstream {
             headers.append(name, value.clone());
         }
         // IIS answers 411 to an empty POST without a length.
-        if !call.body.is_empty()
-            || matches!(call.method, Method::POST | Method::PUT | Method::PATCH)
-        {
-            headers.insert(header::CONTENT_LENGTH, call.body.len().into());
+        if length > 0 || matches!(call.method, Method::POST | Method::PUT | Method::PATCH) {
+            headers.insert(header::CONTENT_LENGTH, length.into());
         }
         // Links must be readable, and a stored answer must suit whoever polls for it.
         if self.protocol.has_links() || call.patience == Patience::Job {
@@ -75,19 +75,33 @@ impl Upstream {
         if self.protocol.has_links() && self.remote && whole_body {
             headers.insert(header::ACCEPT_ENCODING, GZIP);
         }
-        self.sign(request, call.operation, token)
+        self.sign(request, self.protocol_of(call), call.operation, token)
+    }
+
+    pub fn protocol_of(&self, call: &Call) -> Protocol {
+        self.protocol.at(call.target.as_str())
+    }
+
+    /// With its length. A user that the call's headers or the pool's name goes into an envelope.
+    fn body(&self, call: &Call) -> (Body, u64) {
+        let user =
+            || User::named_by(&call.headers).or_else(|| User::named_by(&self.config.headers));
+        match call.envelope.as_ref().and_then(|it| it.edit_for(user()?)) {
+            Some((old, new)) => call.body.body_with(old, new.into()),
+            None => (call.body.body(), call.body.len()),
+        }
     }
 
     pub(super) fn sign(
         &self,
         mut request: Request<Body>,
+        protocol: Protocol,
         operation: Operation,
         token: Option<&HeaderValue>,
     ) -> Request<Body> {
         let headers = request.headers_mut();
         headers.insert(header::HOST, self.host.clone());
-        self.protocol
-            .complete_headers(operation, &self.config.headers, headers);
+        protocol.complete_headers(operation, &self.config.headers, headers);
         if let Some(token) = token {
             headers.insert(header::AUTHORIZATION, token.clone());
         }
@@ -116,6 +130,7 @@ mod tests {
                 .into_iter()
                 .collect(),
             body: Payload::default(),
+            envelope: None,
             caller: "c".into(),
             priority: Priority::Interactive,
             unmarked: false,

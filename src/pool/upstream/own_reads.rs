@@ -72,6 +72,7 @@ impl Upstream {
         let ask = async {
             let request = self.sign(
                 request.body(Body::from(body))?,
+                self.protocol,
                 Operation::Record,
                 Some(token),
             );

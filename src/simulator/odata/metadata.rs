@@ -18,6 +18,31 @@ impl Transaction<'_> {
         Reply::odata(200, &body)
     }
 
+    pub(super) fn organization(&self) -> Reply {
+        let origin = self.session.origin;
+        let services = format!("{origin}/XRMServices/2011");
+        let context = "Microsoft.Dynamics.CRM.RetrieveCurrentOrganizationResponse";
+        let body = json!({
+            "@odata.context": self.session.context(context),
+            "Detail": {
+                "OrganizationId": stable_id("organization", "simulated"),
+                "FriendlyName": "Simulated",
+                "UniqueName": "simulated",
+                "OrganizationVersion": "9.2.0.0",
+                "Endpoints": {
+                    "Count": 3,
+                    "Keys": ["WebApplication", "OrganizationService", "OrganizationDataService"],
+                    "Values": [
+                        format!("{origin}/"),
+                        format!("{services}/Organization.svc"),
+                        format!("{services}/OrganizationData.svc"),
+                    ],
+                },
+            },
+        });
+        Reply::odata(200, &body)
+    }
+
     /// `systemusers(<own id>)`, its roles or its column security profiles.
     pub(super) fn own_user(&self, rest: &[(&str, Option<&Key>)]) -> Result<Reply, Error> {
         let user = self.session.user;

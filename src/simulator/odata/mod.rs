@@ -18,4 +18,4 @@ mod tables;
 mod transaction;
 
 pub use self::transaction::{FAILING_VALUE, Session, Work};
-pub use self::{batch::Batch, tables::Tables};
+pub use self::{batch::Batch, path::set_name, tables::Tables};

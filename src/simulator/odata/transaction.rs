@@ -161,6 +161,7 @@ impl<'a> Transaction<'a> {
             ("GET" | "HEAD", []) => Ok(self.service_document()),
             ("GET", [("$metadata", None)]) => Ok(self.schema()),
             ("GET", [("WhoAmI", None)]) => Ok(self.who_am_i()),
+            ("GET", [("RetrieveCurrentOrganization", _)]) => Ok(self.organization()),
             ("GET", [("systemusers", Some(Key::Id(id))), rest @ ..])
                 if *id == self.session.user.id =>
             {
