@@ -10,6 +10,7 @@ pub mod dataverse;
 pub mod front;
 pub mod grants;
 pub mod jobs;
+pub mod os;
 pub mod outage;
 pub mod pack;
 pub mod pool;

@@ -33,26 +33,49 @@ fn check(body: &[u8]) {
     let mut text = String::from_utf8(body.into()).expect("an accepted envelope is UTF-8");
 
     // What this parser refuses, such as a control character, asks for nothing.
-    for node in Document::parse(&text).iter().flat_map(Document::descendants) {
+    for node in Document::parse(&text)
+        .iter()
+        .flat_map(Document::descendants)
+    {
         let content: String = node.children().filter_map(|it| it.text()).collect();
-        let is_below = |name, levels| node.ancestors().nth(levels).is_some_and(|it: Node| it.has_tag_name(name));
+        let is_below = |name, levels| {
+            node.ancestors()
+                .nth(levels)
+                .is_some_and(|it: Node| it.has_tag_name(name))
+        };
         match node.tag_name().name() {
             "RequestName" if content == "Delete" => assert!(found.writes),
-            "CallerId" if is_below(("http://schemas.xmlsoap.org/soap/envelope/", "Header"), 1) && node.ancestors().count() == 4 => {
+            "CallerId"
+                if is_below(("http://schemas.xmlsoap.org/soap/envelope/", "Header"), 1)
+                    && node.ancestors().count() == 4 =>
+            {
                 assert!(found.privileges.contains(Privilege::Impersonation));
             }
-            "key" if content.starts_with("BypassCustomPluginExecution") && is_below(("http://schemas.microsoft.com/xrm/2011/Contracts", "Parameters"), 2) => {
+            "key"
+                if content.starts_with("BypassCustomPluginExecution")
+                    && is_below(
+                        (
+                            "http://schemas.microsoft.com/xrm/2011/Contracts",
+                            "Parameters",
+                        ),
+                        2,
+                    ) =>
+            {
                 assert!(found.privileges.contains(Privilege::Bypass));
             }
             _ => {}
         }
     }
 
-    let naming = HeaderMap::from_iter([(HeaderName::from_static("callerobjectid"), HeaderValue::from_static("1"))]);
+    let naming = HeaderMap::from_iter([(
+        HeaderName::from_static("callerobjectid"),
+        HeaderValue::from_static("1"),
+    )]);
     let user = User::named_by(&naming).expect("the header names one");
     if let Some((old, new)) = found.edit_for(user) {
         text.replace_range(old.start as usize..old.end as usize, &new);
-        let edited = Envelope::inspect(Action::EXECUTE, text.as_bytes()).expect("the edit keeps it sound");
+        let edited =
+            Envelope::inspect(Action::EXECUTE, text.as_bytes()).expect("the edit keeps it sound");
         assert!(edited.edit_for(user).is_none() && edited.writes == found.writes);
     }
 }

@@ -4,11 +4,10 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, bail, ensure};
-use tempfile::NamedTempFile;
+use tempfile::Builder;
 
-use super::os;
 use crate::config::{Config, StoreLocation};
-use crate::store;
+use crate::{os, store};
 
 /// Copy a SQLite store, also while the gateway runs
 #[derive(clap::Args)]
@@ -39,8 +38,10 @@ pub async fn run(Args { file, config }: Args) -> anyhow::Result<ExitCode> {
     let write = async {
         // Only a copy that is whole, and marked as a copy, gets the name.
         let path = std::path::absolute(&file)?;
-        let draft =
-            NamedTempFile::with_prefix_in(".dvgate-backup-", path.parent().unwrap_or(&path))?;
+        let folder = path.parent().unwrap_or(&path);
+        let draft = Builder::new()
+            .prefix(".dvgate-backup-")
+            .make_in(folder, os::create_private)?;
         store::back_up(&source, draft.path()).await?;
         draft.persist_noclobber(&path)?.sync_all()?;
         anyhow::Ok(os::sync_folder_of(&path)?)

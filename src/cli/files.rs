@@ -8,7 +8,7 @@ use anyhow::Context;
 use serde::de::DeserializeOwned;
 use tempfile::TempPath;
 
-use super::os;
+use crate::os;
 
 pub fn replace(path: &Path, content: &[u8]) -> anyhow::Result<()> {
     let write = || {

@@ -1,6 +1,5 @@
 //! `dvgate init`: a first configuration file.
 
-use std::fs::OpenOptions;
 use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -10,6 +9,7 @@ use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use url::Url;
 
 use crate::config::{Config, is_loopback};
+use crate::os;
 
 /// Write a commented configuration file with a fresh caller key
 #[derive(clap::Args)]
@@ -39,10 +39,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     // The real secrets are not in the environment yet.
     Config::parse(&draft.render(true), &path).map_err(|error| anyhow!(error.message))?;
 
-    let mut options = OpenOptions::new();
-    #[cfg(unix)]
-    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-    (options.write(true).create_new(true).open(&path))
+    os::create_private(&path)
         .and_then(|mut file| file.write_all(draft.render(draft.simulated).as_bytes()))
         .with_context(|| format!("cannot write {shown}"))?;
 
@@ -53,13 +50,22 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     )?;
     if !draft.simulated {
         for (n, client_id) in (1..).zip(&draft.client_ids) {
+            let start = if cfg!(windows) { "$env:" } else { "export " };
             writeln!(
                 out,
-                "  export APP{n}_SECRET='<Value of the secret of {client_id}>'"
+                "  {start}APP{n}_SECRET='<Value of the secret of {client_id}>'"
             )?;
         }
     }
-    let file = format!("'{}'", shown.to_string().replace('\'', r"'\''"));
+    let quote = if cfg!(windows) { "''" } else { r"'\''" };
+    let file = format!("'{}'", shown.to_string().replace('\'', quote));
+    let call = match cfg!(windows) {
+        true => format!(
+            r#"$KEY = (Select-String '^key' {file}).Line.Split('"')[1]{}"#,
+            "\n  curl.exe"
+        ),
+        false => format!(r#"KEY=$(grep '^key' {file} | cut -d'"' -f2){}"#, "\n  curl"),
+    };
     writeln!(
         out,
         r#"  dvgate check --config {file}
@@ -67,8 +73,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
 
 and, from another terminal:
 
-  KEY=$(grep '^key' {file} | cut -d'"' -f2)
-  curl -H "Authorization: Bearer $KEY" http://127.0.0.1:8080/api/data/v9.2/WhoAmI"#
+  {call} -H "Authorization: Bearer $KEY" http://127.0.0.1:8080/api/data/v9.2/WhoAmI"#
     )?;
     Ok(ExitCode::SUCCESS)
 }

@@ -1,23 +1,25 @@
-//! The commands, one file each.
+//! The commands, one module each.
 
 mod backup;
 mod check;
 mod client;
+mod completions;
 mod demo;
 mod export;
 mod files;
 mod init;
 mod jobs;
 mod logging;
-mod os;
+mod runtime;
 mod send;
 mod serve;
+#[cfg(windows)]
+mod service;
 mod simulate;
 
 use std::process::ExitCode;
 
-use clap::Parser;
-use tokio::runtime::{Builder, Runtime};
+use clap::{CommandFactory, Parser};
 use tracing::level_filters::LevelFilter;
 
 /// A gateway for Microsoft Dataverse: a pool of application users behind one address.
@@ -33,6 +35,7 @@ enum Command {
     Jobs(jobs::Args),
     Backup(backup::Args),
     Simulate(Box<simulate::Args>),
+    Completions(completions::Args),
 }
 
 impl Command {
@@ -47,6 +50,7 @@ impl Command {
             Self::Jobs(args) => jobs::run(args).await,
             Self::Backup(args) => backup::run(args).await,
             Self::Simulate(args) => simulate::run(*args).await,
+            Self::Completions(args) => completions::run(&args, Self::command()),
         }
     }
 }
@@ -61,26 +65,14 @@ pub fn main() -> ExitCode {
 
 fn start() -> anyhow::Result<ExitCode> {
     let command = Command::parse();
-    logging::init(match command {
+    #[cfg(windows)]
+    if matches!(&command, Command::Serve(args) if service::run(args)) {
+        return Ok(ExitCode::SUCCESS);
+    }
+    let level = match command {
         Command::Serve(_) => LevelFilter::INFO,
         _ => LevelFilter::WARN,
-    });
-    // A waiting caller holds a descriptor, and the usual soft limit is 1024.
-    if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
-        tracing::warn!(%error, "could not raise the limit on open files");
-    }
-    let runtime = runtime()?;
-    let outcome = runtime.block_on(command.run());
-    runtime.shutdown_background();
-    outcome
-}
-
-fn runtime() -> std::io::Result<Runtime> {
-    let mut builder = match std::thread::available_parallelism()?.get() {
-        // On a single core, work stealing only costs.
-        1 => Builder::new_current_thread(),
-        _ => Builder::new_multi_thread(),
     };
-    // Each has a stack and a heap of its own, and a burst of bodies on disk would start 512.
-    builder.max_blocking_threads(32).enable_all().build()
+    logging::init(level, logging::on_stderr());
+    runtime::run(async || command.run().await)
 }

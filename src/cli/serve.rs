@@ -4,46 +4,41 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::task::spawn_blocking;
 
 use crate::app::Gateway;
 use crate::config::{Config, Sources};
+use crate::os::{ReloadSignals, Stop, StopSignals};
 
-const SIGXFSZ: i32 = 25;
 const WATCH_EVERY: Duration = Duration::from_millis(500);
 /// An editor saves in several steps, and a certificate and its key are two files.
 const SETTLE: Duration = Duration::from_millis(200);
 
-/// Run the gateway; SIGHUP or a changed file reloads it, and SIGTERM drains it
-#[derive(clap::Args)]
+/// Run the gateway; a changed file reloads it, and Ctrl-C or a supervisor's stop drains it
+#[derive(Clone, clap::Args)]
 pub struct Args {
     /// The configuration file
     #[arg(long, short, value_name = "FILE", default_value = "dvgate.toml")]
-    config: PathBuf,
+    pub config: PathBuf,
 }
 
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     // Before the gateway is seen to be up: a signal without a handler kills the process.
-    let mut terminate = signal(SignalKind::terminate())?;
-    let mut interrupt = signal(SignalKind::interrupt())?;
-    let hangups = signal(SignalKind::hangup())?;
-    // Handled, a file at its size limit is a write error like a full disk.
-    let _ = signal(SignalKind::from_raw(SIGXFSZ))?;
+    let (mut stops, reloads) = (StopSignals::catch()?, ReloadSignals::catch()?);
 
     let config = Config::load(&args.config)?;
     let sources = config.sources.clone();
     let gateway = Gateway::start(config).await?;
     tokio::select! {
-        _ = terminate.recv() => {}
+        _ = stops.next() => {}
         // Like a crash, which loses nothing: a drain could not record its outcomes.
         () = gateway.failed() => anyhow::bail!("an internal fault; see the log, and start dvgate again"),
-        _ = interrupt.recv() => {}
-        failed = follow(&gateway, &args.config, sources, hangups) => failed?,
+        failed = follow(&gateway, &args.config, sources, reloads) => failed?,
     }
+    let interrupt = async { while stops.next().await != Stop::Interrupt {} };
     tokio::select! {
         () = gateway.drain() => Ok(ExitCode::SUCCESS),
-        _ = interrupt.recv() => anyhow::bail!("interrupted before the drain had finished"),
+        () = interrupt => anyhow::bail!("interrupted before the drain had finished"),
     }
 }
 
@@ -52,11 +47,11 @@ async fn follow(
     gateway: &Gateway,
     path: &Path,
     mut sources: Sources,
-    mut hangups: Signal,
+    mut reloads: ReloadSignals,
 ) -> anyhow::Result<()> {
     loop {
         tokio::select! {
-            _ = hangups.recv() => {}
+            () = reloads.next() => {}
             changed = change_in(&sources) => changed?,
         }
         let path = path.to_owned();

@@ -1,7 +1,7 @@
 //! Divides each credential's limits among the replicas, off the calls' path.
 //!
 //! Each replica publishes a claim for each credential, and works out its own share from everybody's.
-//! `docs/replicas.md` has the rules.
+//! `docs/internals.md` has the rules.
 
 mod account;
 mod ceiling;

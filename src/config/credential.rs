@@ -145,9 +145,7 @@ fn proof(table: &Table) -> Result<Option<Proof>, Mistake> {
         (None, Some(certificate), None, false) => {
             Proof::Certificate(ClientCertificate::read(certificate, key)?)
         }
-        (None, None, Some(file), false) => {
-            Proof::FederatedTokenFile(table.document().locate(file.text()?))
-        }
+        (None, None, Some(file), false) => Proof::FederatedTokenFile(file.path()?),
         (None, None, None, true) => return Ok(None),
         _ => {
             return Err(table.fault(

@@ -1,7 +1,7 @@
 //! Secrets, and the three ways to write one.
 
 use std::env;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use secrecy::{ExposeSecret, SecretString};
 use subtle::ConstantTimeEq;
@@ -65,6 +65,16 @@ impl Field<'_> {
         };
         let lines: Vec<_> = pem.expose().lines().map(str::trim).collect();
         Ok(Secret::new(&lines.join("\n")))
+    }
+
+    /// A path, or the variable that holds one.
+    pub(super) fn path(&self) -> Result<PathBuf, Mistake> {
+        let path = match (self.string(), self.entries().as_deref()) {
+            (Some(_), _) => Secret::new(self.text()?),
+            (_, Some(entries)) if entries.iter().any(|it| it.key == "env") => self.elsewhere()?,
+            _ => return Err(self.must_be("a path in quotes, or { env = \"NAME\" }")),
+        };
+        Ok(self.document().locate(path.expose()))
     }
 
     fn elsewhere(&self) -> Result<Secret, Mistake> {

@@ -30,7 +30,10 @@ impl Trust {
             let builder = ClientConfig::builder_with_provider(provider())
                 .with_safe_default_protocol_versions()
                 .expect(DEFAULTS_AGREE);
-            let verifier = Verifier::new_with_extra_roots(self.added.to_vec(), provider());
+            let verifier = match &*self.added {
+                [] => Verifier::new(provider()),
+                added => Verifier::new_with_extra_roots(added.to_vec(), provider()),
+            };
             let builder = match verifier {
                 Ok(verifier) => builder
                     .dangerous()

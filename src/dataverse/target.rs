@@ -8,6 +8,9 @@ use super::text::{after, is_one_of, mentions, split_once};
 
 /// Whether the service could take this for `$batch`, however it is spelled.
 pub fn is_batch(target: impl AsRef<[u8]>) -> bool {
+    if memchr::memchr2(b'$', b'%', target.as_ref()).is_none() {
+        return false;
+    }
     let path = decoded_path(target.as_ref());
     let mut segments = path.rsplit(|byte| b"/\\".contains(byte));
     // Text in a key, as in `files(path='a/$batch')`, is followed by the key's closing quote.

@@ -99,7 +99,7 @@ pub async fn unpack(
     };
     let (answer, cut) = match judge.receive(result).await {
         Ok(received) => received,
-        Err(outcome) => return for_all(outcome),
+        Err(outcome) => return for_all(*outcome),
     };
     let Some(Parts {
         answers,

@@ -61,7 +61,7 @@ pub async fn unpack(
     let answer = match judge.receive(result).await {
         Ok((answer, None)) => answer,
         Ok((answer, Some(cut))) => return for_all(judge.cut(answer, &cut)),
-        Err(outcome) => return for_all(outcome),
+        Err(outcome) => return for_all(*outcome),
     };
     let body = answer.start().await;
     let written = Outcome::Succeeded(BufferedAnswer::empty(StatusCode::NO_CONTENT));

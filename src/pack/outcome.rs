@@ -74,11 +74,11 @@ impl Judge {
     pub(super) async fn receive(
         self,
         result: Result<StreamedAnswer, Failure>,
-    ) -> Result<(BufferedAnswer, Option<Cut>), Outcome> {
+    ) -> Result<(BufferedAnswer, Option<Cut>), Box<Outcome>> {
         match result {
             Ok(answer) => Ok(BufferedAnswer::read(answer).await),
             Err(Failure::PartlyExecuted(answer)) => Ok(BufferedAnswer::read(*answer).await),
-            Err(failure) => Err(self.failure(failure).await),
+            Err(failure) => Err(self.failure(failure).await.into()),
         }
     }
 

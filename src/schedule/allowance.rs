@@ -22,6 +22,8 @@ const EXPECTED_WHILE_WARY: f64 = 4.0;
 const EXPECTED_AT_MOST: f64 = 0.4;
 /// A header that has never changed may only lag. It is believed for as long as it can, and at least this long.
 const TRIAL: Seconds = 1.0;
+/// It is not worth believing if it shows this many, which no user can spend within a header's lag.
+const PLENTY: f64 = 5500.0;
 /// A reading is stale after this part of the window.
 const FRESH_FOR: f64 = 0.05;
 
@@ -113,7 +115,8 @@ impl RequestAllowance {
     }
 
     fn is_believed(&self, now: Seconds) -> bool {
-        self.header.is_live() || matches!(self.trial, Trial::Believed { until } if now < until)
+        let is_on_trial = matches!(self.trial, Trial::Believed { until } if now < until);
+        self.header.is_live() || is_on_trial && self.remaining < PLENTY
     }
 
     /// The limit on our use, which is at most `cap`, and what to expect from others.

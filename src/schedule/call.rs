@@ -21,6 +21,11 @@ impl Affinity {
         Self(u64::from_be_bytes(std::array::from_fn(|i| digest[i])))
     }
 
+    /// For a call without a key. Multiplying by the golden ratio spreads numbers in a row evenly.
+    pub fn of_number(number: u64) -> Self {
+        Self(number.wrapping_mul(0x9E37_79B9_7F4A_7C15))
+    }
+
     /// The rendezvous weight of a call on a credential. Both digests are uniform already, so a
     /// folded multiplication mixes them well enough and nothing is hashed per credential.
     pub(super) fn weight(self, credential: Self) -> u64 {

@@ -2,7 +2,7 @@
 //!
 //! The driver reports events to a [`Scheduler`]. After each one it calls [`Scheduler::poll`] until
 //! that returns `None`, then [`Scheduler::poll_probe`], and does so again at
-//! [`Scheduler::next_wakeup`]. `docs/scheduling.md` explains the decisions.
+//! [`Scheduler::next_wakeup`]. `docs/internals.md` explains the decisions.
 
 mod allowance;
 mod budget;

@@ -1,6 +1,6 @@
 //! Reaching the database: the private file and its lock, session settings, migrations.
 
-use std::fs::{File, OpenOptions, TryLockError};
+use std::fs::{File, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -21,6 +21,7 @@ use super::error::{Result, StoreError, within};
 use super::link::Link;
 use super::sql::{Db, Dialect};
 use crate::config::StoreLocation;
+use crate::os::open_private;
 use crate::wire::Disk;
 
 /// In order. A migration that has been released is never edited.
@@ -234,8 +235,7 @@ async fn size_log(connection: &mut SqliteConnection, store: &Path) -> sqlx::Resu
     connection.execute(AssertSqlSafe(settings)).await.map(drop)
 }
 
-/// Creates the file, whose mode SQLite copies to its `-wal` and `-shm`, and locks a sibling:
-/// a lock on the file itself would get in the way of SQLite's own.
+/// Creates the file and locks a sibling: a lock on the file itself would get in the way of SQLite's own.
 fn claim_file(path: &Path) -> Result<(PathBuf, File), OpenError> {
     let failed = |cause| OpenError::File {
         path: path.to_owned(),
@@ -246,6 +246,7 @@ fn claim_file(path: &Path) -> Result<(PathBuf, File), OpenError> {
     let lock = open_private(&real.with_added_extension("lock")).map_err(failed)?;
     match lock.try_lock() {
         Ok(()) => backup::remove_foreign_log(&real)
+            .and_then(|()| create_logs(&real))
             .map(|()| (real, lock))
             .map_err(failed),
         Err(TryLockError::WouldBlock) => Err(OpenError::InUse(path.to_owned())),
@@ -253,12 +254,12 @@ fn claim_file(path: &Path) -> Result<(PathBuf, File), OpenError> {
     }
 }
 
-fn open_private(path: &Path) -> io::Result<File> {
-    let mut options = OpenOptions::new();
-    #[cfg(unix)]
-    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-    let file = options.append(true).create(true).open(path)?;
-    #[cfg(unix)]
-    file.set_permissions(std::os::unix::fs::PermissionsExt::from_mode(0o600))?;
-    Ok(file)
+/// On Unix, SQLite gives these the rights of the store. On Windows they would get the folder's.
+fn create_logs(store: &Path) -> io::Result<()> {
+    for suffix in ["-wal", "-shm"].into_iter().filter(|_| cfg!(windows)) {
+        let mut path = store.as_os_str().to_owned();
+        path.push(suffix);
+        open_private(path.as_ref())?;
+    }
+    Ok(())
 }

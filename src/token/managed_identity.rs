@@ -2,6 +2,7 @@
 
 use std::error::Error;
 use std::sync::Arc;
+use std::time::Duration;
 
 use azure_core::credentials::TokenCredential;
 use azure_core::http::{ClientOptions, RetryOptions, Transport};
@@ -10,6 +11,11 @@ use azure_identity::{ManagedIdentityCredential, ManagedIdentityCredentialOptions
 
 use super::{Retry, Token, TokenError};
 use crate::wire::root_cause;
+
+/// On a virtual machine the library retries for 72 s, whatever its options say.
+const TIMEOUT: Duration = Duration::from_secs(10);
+const NO_ANSWER_FIX: &str =
+    "run on an Azure host that has an identity, or use another kind of credential";
 
 pub async fn fetch(
     http: reqwest::Client,
@@ -30,9 +36,13 @@ pub async fn fetch(
         cause: error.to_string(),
         fix: "on this host use `federated_token_file`, `certificate` or `client_secret`",
     })?;
-    let token = credential
-        .get_token(&[scope], None)
+    let token = tokio::time::timeout(TIMEOUT, credential.get_token(&[scope], None))
         .await
+        .map_err(|_| TokenError {
+            retry: Retry::Transient,
+            cause: format!("no token from the managed identity endpoint within {TIMEOUT:?}"),
+            fix: NO_ANSWER_FIX,
+        })?
         .map_err(explain)?;
     let lifetime = token.expires_on - OffsetDateTime::now_utc();
     Token::new(
@@ -63,7 +73,7 @@ fn explain(error: azure_core::Error) -> TokenError {
                 "no answer from the managed identity endpoint: {}",
                 root_cause(&error)
             ),
-            fix: "run on an Azure host that has an identity, or use another kind of credential",
+            fix: NO_ANSWER_FIX,
         },
         None => TokenError::not_a_token(),
     }

@@ -25,7 +25,7 @@ impl TokenSource {
         }
     }
 
-    /// One request to the issuer, of 20 s at most: no cache and no retry.
+    /// Asks the issuer anew, and takes 20 s at most.
     pub async fn fetch(&self) -> Result<Token, TokenError> {
         match &self.grant {
             Grant::ClientCredentials {

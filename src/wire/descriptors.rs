@@ -7,7 +7,7 @@ const MOST: u64 = 1 << 20;
 
 fn limit() -> usize {
     // Asking for no more than there is only reads the limit.
-    rlimit::increase_nofile_limit(0).unwrap_or(MOST).min(MOST) as usize
+    crate::os::open_file_limit(0).unwrap_or(MOST).min(MOST) as usize
 }
 
 pub fn for_callers() -> usize {

@@ -52,7 +52,7 @@ impl MemoryPermit {
             let after = taken - self.0 + bytes;
             (bytes < self.0 || after <= purpose.ceiling()).then_some(after)
         };
-        let fits = bytes == self.0 || TAKEN.fetch_update(Relaxed, Relaxed, resized).is_ok();
+        let fits = bytes == self.0 || TAKEN.try_update(Relaxed, Relaxed, resized).is_ok();
         if fits {
             self.0 = bytes;
         }

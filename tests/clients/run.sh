@@ -5,10 +5,9 @@ set -euo pipefail
 cd "$(dirname "$0")"
 
 python3 -m venv .venv
-PATH="$PWD/.venv/bin:$PATH:$PWD/.powershell/bin"
+PATH="$PWD/.venv/bin:$PATH"
 pip install --quiet --disable-pip-version-check --requirement requirements.txt
 npm ci --loglevel=error --no-audit --no-fund
-command -v pwsh >/dev/null || micromamba create --yes --quiet --prefix "$PWD/.powershell" --channel conda-forge powershell=7.6
 
 shellcheck run.sh
 ruff check
@@ -17,4 +16,4 @@ npx eslint
 
 cargo build --locked
 export DVGATE="${CARGO_TARGET_DIR:-$PWD/../../target}/debug/dvgate"
-pytest "$@"
+../../.ci/conda powershell pytest "$@"

@@ -220,7 +220,7 @@ async fn the_manual_lists_every_metric_and_nothing_names_one_that_does_not_exist
     let metrics = text(&rig, "/metrics").await;
     assert!(metrics.contains("# TYPE dvgate_requests_total counter"));
 
-    let manual = project_file("docs/operations.md");
+    let manual = project_file("docs/monitoring.md");
     let listed = |text: &str, start: &str| {
         let lines = text.lines().filter(|line| line.starts_with(start));
         lines.collect::<Vec<_>>().join("\n")

@@ -1,14 +1,18 @@
-//! Callers that send their own Entra token, and a gateway that has a managed identity.
+//! Callers that send their own Entra token, and a gateway that has its host's identity.
 
-use std::time::Instant;
+use std::fs;
+use std::path::Path;
+use std::time::{Duration, Instant};
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD as BASE64, Engine};
-use dvgate::simulator::{DEFAULT_TENANT, IDENTITY_HEADER, SYSTEM_IDENTITY, Settings, Simulator};
+use dvgate::simulator::{
+    Application, DEFAULT_TENANT, IDENTITY_HEADER, SYSTEM_IDENTITY, Settings, Simulator,
+};
 use futures_util::future::join_all;
 use jsonwebtoken::get_current_timestamp;
 use serde_json::{Value, json};
 
-use crate::support::{Mock, Plan, Process, Rig, code_of, reply};
+use crate::support::{Mock, Plan, Process, Rig, code_of, reply, until};
 
 const CLIENT: &str = "33334444-dddd-5555-eeee-6666ffff7777";
 const AUDIENCE: &str = "api://dvgate";
@@ -160,19 +164,55 @@ async fn a_token_is_not_called_wrong_while_no_keys_can_be_had() {
     assert_eq!(rig.burst(1, "WhoAmI").await, [200]);
 }
 
+async fn serve_as_managed_identity(folder: &Path, simulator: &Simulator) -> Process {
+    let plan = Plan::users(0).pool("[[pool.credential]]\nmanaged_identity = true");
+    let mut command = Process::command(folder, &plan.toml(simulator));
+    // With both set, it asks the simulator and not the machine's own service.
+    command.env("IDENTITY_ENDPOINT", simulator.identity_endpoint());
+    command.env("IDENTITY_HEADER", IDENTITY_HEADER);
+    Process::spawn(&mut command).await
+}
+
 #[tokio::test]
 async fn a_managed_identity_gets_a_new_token_after_a_401() {
     let simulator = Simulator::start(Settings::default()).await.unwrap();
     let folder = tempfile::tempdir().unwrap();
-    let plan = Plan::users(0).pool("[[pool.credential]]\nmanaged_identity = true");
-    let mut command = Process::command(folder.path(), &plan.toml(&simulator));
-    // With both set, it asks the simulator and not the machine's own service.
-    command.env("IDENTITY_ENDPOINT", simulator.identity_endpoint());
-    command.env("IDENTITY_HEADER", IDENTITY_HEADER);
-    let gateway = Process::spawn(&mut command).await;
+    let gateway = serve_as_managed_identity(folder.path(), &simulator).await;
 
     assert_eq!(gateway.burst(1, "WhoAmI").await, [200]);
     simulator.revoke_tokens();
     assert_eq!(gateway.burst(1, "WhoAmI").await, [200]);
     assert_eq!(simulator.stats().users[SYSTEM_IDENTITY].token_requests, 2);
+}
+
+#[tokio::test]
+async fn a_managed_identity_that_gets_no_token_gives_up_in_time() {
+    let settings = Settings {
+        token_latency: Duration::from_mins(5),
+        ..Settings::default()
+    };
+    let simulator = Simulator::start(settings).await.unwrap();
+    let folder = tempfile::tempdir().unwrap();
+    let gateway = serve_as_managed_identity(folder.path(), &simulator).await;
+    until("the timeout", async || {
+        gateway.log().contains("endpoint within 10s")
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_workload_identity_finds_its_token_by_the_variable() {
+    let simulator = Simulator::start(Settings::default()).await.unwrap();
+    simulator.register(Application::new("app").federation("cluster", "gateway"));
+    let mut claims = simulator.claims("app", "api://AzureADTokenExchange");
+    (claims["iss"], claims["sub"]) = (json!("cluster"), json!("gateway"));
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("projected");
+    fs::write(&file, simulator.sign(&claims)).unwrap();
+    let plan = Plan::users(0).pool(
+        "[[pool.credential]]\nclient_id = 'app'\nfederated_token_file = { env = 'AZURE_FEDERATED_TOKEN_FILE' }",
+    );
+    let mut command = Process::command(folder.path(), &plan.toml(&simulator));
+    let gateway = Process::spawn(command.env("AZURE_FEDERATED_TOKEN_FILE", file)).await;
+    assert_eq!(gateway.burst(1, "WhoAmI").await, [200]);
 }

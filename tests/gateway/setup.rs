@@ -365,3 +365,15 @@ async fn every_example_is_valid() {
             .succeeds_with(&["is valid"]);
     }
 }
+
+#[tokio::test]
+async fn completions_name_the_commands_and_their_options() {
+    for shell in ["bash", "zsh", "fish", "powershell"] {
+        let mut command = crate::support::dvgate(&format!("completions {shell}"));
+        let (succeeded, script) = crate::support::outcome(&mut command, "").await;
+        assert!(
+            succeeded && script.contains("export") && script.contains("dry-run"),
+            "{shell}"
+        );
+    }
+}

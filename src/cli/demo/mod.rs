@@ -7,11 +7,11 @@ mod site;
 use std::process::ExitCode;
 
 use serde_json::json;
-use tokio::signal::unix::{SignalKind, signal};
 
 use self::burst::{Burst, CALL_TAKES, CALLS, QUERY};
 use self::program::{Merging, ProgramRun, RUNS_FOR, WORKERS};
 use self::site::{Plan, Site};
+use crate::os::StopSignals;
 use crate::simulator::Settings;
 
 const USERS: usize = 5;
@@ -25,7 +25,6 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let mut terminate = signal(SignalKind::terminate())?;
     let plan = Plan {
         users: USERS,
         ports: [8080, 9090],
@@ -37,15 +36,13 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     compare_bursts(&site).await?;
     compare_programs().await?;
 
+    let mut stops = StopSignals::catch()?;
     println!("Status page: http://{}/", site.gateway.admin_address);
     let (key, url) = (&site.key, site.url());
     println!("curl -H 'Authorization: Bearer {key}' '{url}{QUERY}'");
     if !args.once {
         println!("\nServing. Press Ctrl-C to stop.");
-        tokio::select! {
-            _ = terminate.recv() => {}
-            interrupted = tokio::signal::ctrl_c() => interrupted?,
-        }
+        stops.next().await;
     }
     site.gateway.drain().await;
     Ok(ExitCode::SUCCESS)
@@ -66,10 +63,11 @@ async fn compare_programs() -> anyhow::Result<()> {
     let users = program::USERS;
     println!("It also allows each user 20 requests a second. With {users} users, a program's");
     println!("{WORKERS} workers create one record a call for {RUNS_FOR:?}.\n");
-    let (alone, merged) = tokio::try_join!(
-        ProgramRun::measure(Merging::Off),
-        ProgramRun::measure(Merging::On)
-    )?;
+    let (off, on) = (
+        program::site(Merging::Off).await?,
+        program::site(Merging::On).await?,
+    );
+    let (alone, merged) = tokio::try_join!(ProgramRun::measure(off), ProgramRun::measure(on))?;
     let gain = merged.records as f64 / alone.records.max(1) as f64;
     println!("  Each call a request:    {alone}");
     println!("  Merged by dvgate:       {merged}: {gain:.1} times as many\n");

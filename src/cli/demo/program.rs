@@ -30,25 +30,29 @@ pub struct ProgramRun {
     throttled: u64,
 }
 
+pub async fn site(merging: Merging) -> anyhow::Result<Site> {
+    let settings = Settings {
+        window: Duration::from_secs(WINDOW_SECONDS),
+        requests: REQUESTS_A_SECOND * WINDOW_SECONDS,
+        execution: Duration::from_secs(EXECUTION_A_SECOND * WINDOW_SECONDS),
+        overhead: Duration::from_millis(50),
+        write_latency: Duration::from_millis(30),
+        part_latency: Duration::from_millis(30),
+        charge_ratio: 0.8,
+        ..Settings::default()
+    };
+    let (requests, merge) = (settings.requests, merging == Merging::On);
+    let plan = Plan {
+        users: USERS,
+        pool: format!("window = '{WINDOW_SECONDS}s'\nrequests = {requests}\nmerge = {merge}"),
+        ..Plan::default()
+    };
+    Site::start(settings, plan).await
+}
+
 impl ProgramRun {
-    pub async fn measure(merging: Merging) -> anyhow::Result<Self> {
-        let settings = Settings {
-            window: Duration::from_secs(WINDOW_SECONDS),
-            requests: REQUESTS_A_SECOND * WINDOW_SECONDS,
-            execution: Duration::from_secs(EXECUTION_A_SECOND * WINDOW_SECONDS),
-            overhead: Duration::from_millis(50),
-            write_latency: Duration::from_millis(30),
-            part_latency: Duration::from_millis(30),
-            charge_ratio: 0.8,
-            ..Settings::default()
-        };
-        let (requests, merge) = (settings.requests, merging == Merging::On);
-        let plan = Plan {
-            users: USERS,
-            pool: format!("window = '{WINDOW_SECONDS}s'\nrequests = {requests}\nmerge = {merge}"),
-            ..Plan::default()
-        };
-        let (site, client) = (Site::start(settings, plan).await?, client()?);
+    pub async fn measure(site: Site) -> anyhow::Result<Self> {
+        let client = client()?;
         let url = format!("{}/api/data/v9.2/accounts", site.url());
         let end = Instant::now() + RUNS_FOR;
         let work = async |_| {

@@ -20,8 +20,8 @@ use super::query::Query;
 use super::table;
 use crate::cli::client::{CallError, GatewayClient, describe_call, parse_headers};
 use crate::cli::files;
-use crate::cli::os::{self, StopSignals};
 use crate::dataverse::prefer;
+use crate::os::{self, StopSignals};
 use crate::records::fetch_xml;
 use crate::wire::names;
 
@@ -98,7 +98,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     };
     let ending = tokio::select! {
         ending = export => Some(ending),
-        () = signals.next() => None,
+        _ = signals.next() => None,
     };
     bar.finish_and_clear();
 
@@ -121,7 +121,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         None => {
             draft.save()?;
             eprintln!("Stopped after {rows} rows; the same command resumes.");
-            Ok(StopSignals::EXIT_STATUS.into())
+            Ok(os::INTERRUPTED.into())
         }
         Some(Err(error)) if draft.rows() > 0 => {
             // If this fails too, as on a full disk, the last save still holds.
@@ -176,7 +176,7 @@ async fn publish(draft: &Draft, file: &Path, query: &Query) -> anyhow::Result<()
     let mut whole = draft.path.clone();
     if has_extension(file, "csv") {
         whole.add_extension("new");
-        let (lines, out) = (draft.path.clone(), os::open_private(&whole)?);
+        let (lines, out) = (draft.reader()?, os::open_private(&whole)?);
         let selected: Vec<_> = query.selected().into_iter().map(str::to_owned).collect();
         let convert = move || {
             out.set_len(0)?;

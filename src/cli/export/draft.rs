@@ -8,7 +8,8 @@ use anyhow::{Context, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::plan::Plan;
-use crate::cli::{files, os};
+use crate::cli::files;
+use crate::os;
 use crate::records::json;
 
 const BUFFER_BYTES: usize = 256 << 10;
@@ -90,6 +91,11 @@ impl Draft {
         };
         draft.save()?;
         Ok(draft)
+    }
+
+    /// For a draft that is whole. On Windows its lock keeps any other handle from reading it.
+    pub fn reader(&self) -> io::Result<File> {
+        self.lines.get_ref().try_clone()
     }
 
     /// `None` until the first page has been read.

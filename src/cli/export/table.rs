@@ -3,8 +3,7 @@
 use std::borrow::Cow;
 use std::collections::HashMap;
 use std::fs::File;
-use std::io::{BufRead, BufReader, Write};
-use std::path::Path;
+use std::io::{BufRead, BufReader, Seek, Write};
 
 use anyhow::Context;
 
@@ -12,7 +11,7 @@ use super::row::{Row, Text};
 use crate::records::csv::{BYTE_ORDER_MARK, as_text};
 
 /// Rows can differ in their columns, so the lines are read twice. The `selected` columns come first.
-pub fn write(lines: &Path, selected: &[String], mut out: impl Write) -> anyhow::Result<()> {
+pub fn write(lines: &File, selected: &[String], mut out: impl Write) -> anyhow::Result<()> {
     let names = column_names(lines, selected)?;
     let places: HashMap<&str, usize> = names.iter().map(String::as_str).zip(0..).collect();
     out.write_all(BYTE_ORDER_MARK)?;
@@ -36,7 +35,7 @@ pub fn write(lines: &Path, selected: &[String], mut out: impl Write) -> anyhow::
     Ok(table.flush()?)
 }
 
-fn column_names(lines: &Path, selected: &[String]) -> anyhow::Result<Vec<String>> {
+fn column_names(lines: &File, selected: &[String]) -> anyhow::Result<Vec<String>> {
     let mut places = HashMap::new();
     let mut note = |name: &str| {
         if !places.contains_key(name) {
@@ -62,10 +61,11 @@ fn column_names(lines: &Path, selected: &[String]) -> anyhow::Result<Vec<String>
 }
 
 fn for_each_line(
-    lines: &Path,
+    mut lines: &File,
     mut each: impl FnMut(&str) -> anyhow::Result<()>,
 ) -> anyhow::Result<()> {
-    let mut lines = BufReader::new(File::open(lines)?).lines();
+    lines.rewind()?;
+    let mut lines = BufReader::new(lines).lines();
     lines.try_for_each(|line| each(&line?))
 }
 

@@ -21,7 +21,7 @@ use super::prepare::Reading;
 use super::reports::{Report, Reports};
 use super::summary;
 use crate::cli::client::{GatewayClient, describe_call, parse_headers, printable};
-use crate::cli::os::StopSignals;
+use crate::os::{self, StopSignals};
 use crate::records::json::SplitLimits;
 use crate::wire::names;
 
@@ -157,11 +157,11 @@ fn conclude(
         Some(Ending::Interrupted) => {
             let [ended, total] = [journal.ended(), total].map(HumanCount);
             eprintln!("Stopped after {ended} of {total} records; the same command resumes.");
-            StopSignals::EXIT_STATUS.into()
+            os::INTERRUPTED.into()
         }
         None => {
             eprintln!("The gateway may go on with the job it has; the same command resumes.");
-            StopSignals::EXIT_STATUS.into()
+            os::INTERRUPTED.into()
         }
     })
 }

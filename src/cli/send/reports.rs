@@ -10,7 +10,8 @@ use serde::{Deserialize, Serialize};
 use super::input::Input;
 use super::reader::Record;
 use crate::cli::client::Reason;
-use crate::cli::{files, os};
+use crate::cli::files;
+use crate::os;
 use crate::records::csv::{BYTE_ORDER_MARK, as_text};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

@@ -41,9 +41,15 @@ impl<'a> Head<'a> {
     }
 
     pub fn get(self, name: &str) -> Option<&'a [u8]> {
-        self.fields()
-            .find_map(|(found, value)| found.eq_ignore_ascii_case(name.as_bytes()).then_some(value))
+        self.lines().find_map(|line| value_of(line, name))
     }
+}
+
+/// The line's value, if it is the header of that name.
+pub(super) fn value_of<'a>(line: &'a [u8], name: &str) -> Option<&'a [u8]> {
+    let has_colon = line.get(name.len()) == Some(&b':');
+    let rest = has_colon.then(|| after(line, name))??;
+    Some(rest[1..].trim_ascii())
 }
 
 /// A header's name, as written, and its value.

@@ -27,21 +27,60 @@ pub struct BatchSummary {
     has_actions: bool,
 }
 
+/// Builds the summary. Most parts repeat the headers of the one before, which then add nothing.
+#[derive(Debug)]
+pub(super) struct Inspection {
+    pub so_far: Result<BatchSummary, BatchError>,
+    last_envelope: Vec<u8>,
+    last_headers: Vec<u8>,
+}
+
+impl Inspection {
+    pub fn new() -> Self {
+        Self {
+            so_far: Ok(BatchSummary::default()),
+            last_envelope: Vec::new(),
+            last_headers: Vec::new(),
+        }
+    }
+
+    pub fn add(&mut self, piece: &Piece) {
+        if let Err(error) = self.try_add(piece) {
+            self.so_far = Err(error);
+        }
+    }
+
+    fn try_add(&mut self, piece: &Piece) -> Result<(), BatchError> {
+        let summary = self.so_far.as_mut().map_err(|error| *error)?;
+        match *piece {
+            Piece::Envelope(head) if head.0 != self.last_envelope => {
+                let units = summary.units;
+                summary.add_envelope(head)?;
+                // One that opens a change set counts each time.
+                if summary.units == units {
+                    head.0.clone_into(&mut self.last_envelope);
+                }
+            }
+            Piece::Message(head) => {
+                let (line, headers) = head.split_first();
+                summary.add_request_line(line)?;
+                if headers.0 != self.last_headers {
+                    summary.add_headers(headers)?;
+                    headers.0.clone_into(&mut self.last_headers);
+                }
+            }
+            Piece::Doubt(doubt) => return Err(doubt),
+            Piece::ChangeSetEnd => summary.in_change_set = false,
+            Piece::Envelope(_) | Piece::Frame(_) | Piece::Body(_) | Piece::End => {}
+        }
+        Ok(())
+    }
+}
+
 impl BatchSummary {
     /// Whether a failure anywhere in it undoes all of it.
     pub fn is_atomic(self) -> bool {
         self.units == 1 && !self.has_actions
-    }
-
-    pub(super) fn with(mut self, piece: &Piece) -> Result<Self, BatchError> {
-        match *piece {
-            Piece::Envelope(head) => self.add_envelope(head)?,
-            Piece::Message(head) => self.add_request(head)?,
-            Piece::Doubt(doubt) => return Err(doubt),
-            Piece::ChangeSetEnd => self.in_change_set = false,
-            Piece::Frame(_) | Piece::Body(_) | Piece::End => {}
-        }
-        Ok(self)
     }
 
     fn add_envelope(&mut self, head: Head) -> Result<(), BatchError> {
@@ -60,8 +99,7 @@ impl BatchSummary {
         }
     }
 
-    fn add_request(&mut self, head: Head) -> Result<(), BatchError> {
-        let (line, headers) = head.split_first();
+    fn add_request_line(&mut self, line: &[u8]) -> Result<(), BatchError> {
         check_characters(line)?;
         let request = RequestLine::parse(line).ok_or(BatchError::RequestLine)?;
         if request.target.len() > LONGEST_URL {
@@ -75,7 +113,7 @@ impl BatchSummary {
         self.has_actions |= Operation::of(request.method, request.target) != Operation::Record;
         self.writes |= is_write(request.method);
         self.privileges.extend(in_query(request.target));
-        self.add_headers(headers)
+        Ok(())
     }
 
     fn add_headers(&mut self, head: Head) -> Result<(), BatchError> {

@@ -1,8 +1,10 @@
 //! Rewrites the links inside the parts of a `$batch`.
 
+use std::iter;
 use std::ops::Range;
 
-use super::head::{Head, RequestLine, field, without_line_end};
+use super::head::{Head, RequestLine, field, value_of, without_line_end};
+use super::inspect::Inspection;
 use super::reader::{Piece, Reader};
 use super::{BatchError, BatchSummary};
 use crate::dataverse::Links;
@@ -30,8 +32,7 @@ impl BatchLinks {
     pub fn new(boundary: &[u8], side: Side) -> Self {
         let parts = Parts {
             side,
-            summary_so_far: Ok(BatchSummary::default()),
-
+            inspection: Inspection::new(),
             json: None,
             held: None,
         };
@@ -48,22 +49,21 @@ impl BatchLinks {
 
     /// What a request has asked for so far.
     pub fn summary_so_far(&self) -> Result<BatchSummary, BatchError> {
-        self.parts.summary_so_far
+        self.parts.inspection.so_far
     }
 
     pub fn finish(mut self, links: &Links, out: &mut Vec<u8>) -> Result<BatchSummary, BatchError> {
         self.reader
             .finish(&mut |piece| self.parts.write(links, piece, out));
         self.parts.end(out);
-        self.parts.summary_so_far
+        self.parts.inspection.so_far
     }
 }
 
 #[derive(Debug)]
 struct Parts {
     side: Side,
-    summary_so_far: Result<BatchSummary, BatchError>,
-
+    inspection: Inspection,
     /// Present while the current part's body is one that holds links.
     json: Option<JsonLinks>,
     held: Option<Held>,
@@ -72,17 +72,14 @@ struct Parts {
 impl Parts {
     fn write(&mut self, links: &Links, piece: Piece, out: &mut Vec<u8>) {
         if self.side == Side::Request {
-            self.summary_so_far = self.summary_so_far.and_then(|summary| summary.with(&piece));
+            self.inspection.add(&piece);
         }
         match piece {
             Piece::Frame(bytes) => out.extend_from_slice(bytes),
             Piece::Envelope(head) => {
                 // A length here would span the links that change below.
-                let is_length = |line| {
-                    field(line).is_some_and(|(name, _)| is_one_of(name, &["content-length"]))
-                };
                 head.lines()
-                    .filter(|line| !is_length(line))
+                    .filter(|line| value_of(line, "content-length").is_none())
                     .for_each(|line| out.extend_from_slice(line));
             }
             Piece::Message(head) => self.begin(links, head, out),
@@ -94,47 +91,43 @@ impl Parts {
 
     fn begin(&mut self, links: &Links, head: Head, out: &mut Vec<u8>) {
         let (first, headers) = head.split_first();
-        let request = RequestLine::parse(first).filter(|_| self.side == Side::Request);
-        let mut names = headers.fields().map(|(name, _)| name);
-        let is_file = match &request {
-            Some(request) => is_upload(request.method, request.target, names),
-            None => {
-                names.any(|name| marks_a_file(name) || is_one_of(name, &["content-disposition"]))
-            }
-        };
-        self.json =
-            (!is_file && headers.get("content-type").is_none_or(is_json)).then(JsonLinks::default);
+        let is_request = self.side == Side::Request;
+        let request = is_request.then(|| RequestLine::parse(first)).flatten();
+        let mut is_file =
+            (request.as_ref()).is_some_and(|it| is_upload(it.method, it.target, iter::empty()));
 
         let start = out.len();
         match request.and_then(|request| Some((links.moved_target(request.target)?, request))) {
-            Some((target, request)) => {
-                out.extend([request.method, b" ", &target, request.tail].concat())
-            }
+            Some((target, request)) => append(out, [request.method, b" ", &target, request.tail]),
             None => out.extend_from_slice(first),
         }
-        let mut length = None;
+        let (mut length, mut content_type) = (None, None);
         for line in headers.lines() {
             let (name, value) = field(line).unwrap_or_default();
-            if self.side == Side::Request && is_for_the_gateway(name) {
+            if is_request && is_for_the_gateway(name) {
                 continue;
             }
-            let at = out.len() - start;
-            if is_one_of(name, &["content-length"]) {
+            is_file |=
+                marks_a_file(name) || !is_request && is_one_of(name, &["content-disposition"]);
+            if is_one_of(name, &["content-type"]) {
+                content_type.get_or_insert(value);
+            } else if is_one_of(name, &["content-length"]) {
                 let stated = str::from_utf8(value)
                     .ok()
                     .and_then(|digits| digits.parse().ok());
+                let at = out.len() - start;
                 length = stated.map(|stated| (stated, at..at + line.len()));
             }
-            let moved_host = || links.moved_host(value).map(<[u8]>::to_vec);
-            match if is_one_of(name, &["host"]) {
-                moved_host()
-            } else {
-                links.moved_header(name, value)
-            } {
-                Some(moved) => out.extend(with_value(line, &moved)),
+            let moved = match is_one_of(name, &["host"]) {
+                true => links.moved_host(value).map(|host| [host, b""]),
+                false => links.moved_header(name, value),
+            };
+            match moved {
+                Some([base, rest]) => append(out, [name, b": ", base, rest, line_end(line)]),
                 None => out.extend_from_slice(line),
             }
         }
+        self.json = (!is_file && content_type.is_none_or(is_json)).then(JsonLinks::default);
         if let Some((stated, line)) = length.filter(|_| self.json.is_some()) {
             let message = out.split_off(start);
             self.held = Some(Held {
@@ -213,5 +206,15 @@ fn is_for_the_gateway(name: &[u8]) -> bool {
 
 fn with_value(line: &[u8], value: &[u8]) -> Vec<u8> {
     let (name, _) = field(line).unwrap_or_default();
-    [name, b": ", value, &line[without_line_end(line).len()..]].concat()
+    [name, b": ", value, line_end(line)].concat()
+}
+
+fn line_end(line: &[u8]) -> &[u8] {
+    &line[without_line_end(line).len()..]
+}
+
+fn append<const N: usize>(out: &mut Vec<u8>, pieces: [&[u8]; N]) {
+    for piece in pieces {
+        out.extend_from_slice(piece);
+    }
 }

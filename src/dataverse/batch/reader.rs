@@ -190,7 +190,13 @@ impl Reader {
         while !text.is_empty() {
             let doubt = match self.place {
                 Place::Envelope | Place::Message => {
-                    text = self.add_line(text, emit);
+                    text = match self.whole_head(text) {
+                        Some((head, rest)) => {
+                            self.emit_head(head, emit);
+                            rest
+                        }
+                        None => self.add_line(text, emit),
+                    };
                     continue;
                 }
                 Place::Body => return emit(Piece::Body(text)),
@@ -205,6 +211,20 @@ impl Reader {
                 .for_each(|doubt| emit(Piece::Doubt(doubt)));
             return emit(Piece::Frame(text));
         }
+    }
+
+    /// A head that lies wholly in `text` needs no copy. Returns it, and what follows it.
+    fn whole_head<'t>(&self, text: &'t [u8]) -> Option<(Head<'t>, &'t [u8])> {
+        if !self.head.is_empty() || text.first()?.is_ascii_whitespace() {
+            return None;
+        }
+        let blank_line_end = |at| match text[at + 1..] {
+            [b'\r', b'\n', ..] => Some(at + 3),
+            [b'\n', ..] => Some(at + 2),
+            _ => None,
+        };
+        let len = memchr::memchr_iter(b'\n', text).find_map(blank_line_end)?;
+        (len <= LONGEST_HEAD).then(|| (Head(&text[..len]), &text[len..]))
     }
 
     /// Adds `text` to the head up to the end of a line, and returns the rest.
@@ -228,7 +248,13 @@ impl Reader {
     }
 
     fn end_head(&mut self, emit: &mut impl FnMut(Piece)) {
-        let head = Head(&self.head);
+        let mut head = mem::take(&mut self.head);
+        self.emit_head(Head(&head), emit);
+        head.clear();
+        (self.head, self.line_start) = (head, 0);
+    }
+
+    fn emit_head(&mut self, head: Head, emit: &mut impl FnMut(Piece)) {
         match self.place {
             Place::Envelope => {
                 emit(Piece::Envelope(head));
@@ -248,14 +274,12 @@ impl Reader {
                     }
                 }
             }
-            Place::Message if !self.head.trim_ascii().is_empty() => {
+            Place::Message if !head.0.trim_ascii().is_empty() => {
                 emit(Piece::Message(head));
                 self.place = Place::Body;
             }
-            _ => return self.skip_head(emit),
+            _ => emit(Piece::Frame(head.0)),
         }
-        self.head.clear();
-        self.line_start = 0;
     }
 
     fn skip_head(&mut self, emit: &mut impl FnMut(Piece)) {

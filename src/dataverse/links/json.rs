@@ -5,6 +5,7 @@
 //! found, while the same words in a field's text have a backslash before the quote. That lets a
 //! substring search skip everything between annotations.
 
+use std::borrow::Cow;
 use std::mem;
 use std::sync::LazyLock;
 
@@ -56,7 +57,6 @@ pub struct JsonLinks {
     /// One if the document is itself the content of a JSON string, as some clients send it.
     depth: u8,
     undecided: Undecided,
-    link: Vec<u8>,
 }
 
 impl JsonLinks {
@@ -76,8 +76,8 @@ impl JsonLinks {
             let rest = &input[at..];
             let step = match self.expect {
                 Expect::Link | Expect::ElementLink => {
-                    self.read_link(links.reach(), rest).map(|()| {
-                        let Some(swap) = links.swap(&self.link, API) else {
+                    self.read_link(links.reach(), rest).map(|link| {
+                        let Some(swap) = links.swap(&link, API) else {
                             return 0;
                         };
                         let old_len = escaped_len(rest, self.depth, swap.remove);
@@ -147,22 +147,25 @@ impl JsonLinks {
     }
 
     /// Unescapes up to `reach` bytes of the string that starts at `rest`.
-    fn read_link(&mut self, reach: usize, mut rest: &[u8]) -> Result<(), Starved> {
+    fn read_link<'a>(
+        &mut self,
+        reach: usize,
+        mut rest: &'a [u8],
+    ) -> Result<Cow<'a, [u8]>, Starved> {
         let plain = &rest[..reach.min(rest.len())];
         let plain = &plain[..memchr::memchr2(b'"', b'\\', plain).unwrap_or(plain.len())];
-        self.link.clear();
-        self.link.extend_from_slice(plain);
+        let mut link = Cow::from(plain);
         rest = &rest[plain.len()..];
-        while self.link.len() < reach && decode(rest, self.depth)?.0 != b'"' {
+        while link.len() < reach && decode(rest, self.depth)?.0 != b'"' {
             let (byte, len) = decode(rest, self.depth + 1)?;
-            self.link.push(byte);
+            link.to_mut().push(byte);
             rest = &rest[len..];
         }
         self.expect = match self.expect {
             Expect::ElementLink => Expect::ElementEnd,
             _ => Expect::Mark,
         };
-        Ok(())
+        Ok(link)
     }
 }
 

@@ -28,6 +28,8 @@ const RESERVED: &AsciiSet = &NON_ALPHANUMERIC
 #[derive(Debug, Clone)]
 pub struct Links {
     from: Vec<Arc<str>>,
+    /// There is one base, or none has `/api` in it. So no link to the API lies below two.
+    is_unambiguous: bool,
     pub(in crate::dataverse) to: Arc<str>,
 }
 
@@ -55,12 +57,15 @@ impl Links {
     }
 
     fn new(from: Vec<Arc<str>>, to: Arc<str>) -> Self {
-        match utf8_percent_encode(&to, UNSAFE).into() {
-            Cow::Borrowed(_) => Self { from, to },
-            Cow::Owned(encoded) => Self {
-                from,
-                to: encoded.into(),
-            },
+        let to = match utf8_percent_encode(&to, UNSAFE).into() {
+            Cow::Borrowed(plain) if !plain.ends_with('/') => to,
+            encoded => Cow::<str>::as_ref(&encoded).trim_end_matches('/').into(),
+        };
+        let is_unambiguous = from.len() == 1 || !from.iter().any(|base| base.contains("/api"));
+        Self {
+            from,
+            is_unambiguous,
+            to,
         }
     }
 
@@ -68,7 +73,8 @@ impl Links {
     pub fn rewrite_headers(&self, headers: &mut HeaderMap) {
         for (name, value) in headers.iter_mut() {
             let moved = self.moved_header(name.as_ref(), value.as_bytes());
-            if let Some(moved) = moved.and_then(|moved| HeaderValue::try_from(moved).ok()) {
+            if let Some(moved) = moved.and_then(|moved| HeaderValue::try_from(moved.concat()).ok())
+            {
                 *value = moved;
             }
         }
@@ -90,7 +96,12 @@ impl Links {
         moved.map_or(Cow::Borrowed(target), Cow::Owned)
     }
 
-    pub(in crate::dataverse) fn moved_header(&self, name: &[u8], value: &[u8]) -> Option<Vec<u8>> {
+    /// The new value, in two pieces.
+    pub(in crate::dataverse) fn moved_header<'a>(
+        &'a self,
+        name: &[u8],
+        value: &'a [u8],
+    ) -> Option<[&'a [u8]; 2]> {
         is_one_of(name, LINK_HEADERS).then(|| self.moved(value, ""))?
     }
 
@@ -103,14 +114,14 @@ impl Links {
 
     /// The URL of a request inside a `$batch`.
     pub(in crate::dataverse) fn moved_target(&self, target: &[u8]) -> Option<Vec<u8>> {
-        let moved = self.moved(target, API);
+        let moved = self.moved(target, API).map(|it| it.concat());
         self.moved_query(moved.as_deref().unwrap_or(target))
             .or(moved)
     }
 
-    fn moved(&self, link: &[u8], root: &str) -> Option<Vec<u8>> {
+    fn moved<'a>(&'a self, link: &'a [u8], root: &str) -> Option<[&'a [u8]; 2]> {
         self.swap(link, root)
-            .map(|swap| [swap.insert, &link[swap.remove..]].concat())
+            .map(|swap| [swap.insert, &link[swap.remove..]])
     }
 
     fn moved_query(&self, target: &[u8]) -> Option<Vec<u8>> {
@@ -135,7 +146,7 @@ impl Links {
 
     /// How to move a link, if it is ours. A link with no origin counts if `root` follows the base.
     pub(super) fn swap(&self, link: &[u8], root: &str) -> Option<Swap<'_>> {
-        let to = self.to.trim_end_matches('/').as_bytes();
+        let to = self.to.as_bytes();
         if link.starts_with(b"/") && !link.starts_with(b"//") {
             let rests = self.sources().filter_map(|base| base.below_path(link));
             let rest = rests
@@ -146,14 +157,14 @@ impl Links {
                 insert: Base::parse(to)?.path,
             });
         }
-        // Nearly every link of an answer is spelled just as the pool's URL is.
-        if let [only] = &self.from[..]
-            && link
-                .strip_prefix(only.as_bytes())
-                .is_some_and(|rest| rest.starts_with(API.as_bytes()))
-        {
+        // Nearly every link is spelled just as one of the bases is.
+        let leads = |base: &&Arc<str>| {
+            let rest = link.strip_prefix(base.as_bytes());
+            rest.is_some_and(|rest| rest.starts_with(API.as_bytes()))
+        };
+        if let Some(base) = self.from.iter().find(leads).filter(|_| self.is_unambiguous) {
             return Some(Swap {
-                remove: only.len(),
+                remove: base.len(),
                 insert: to,
             });
         }

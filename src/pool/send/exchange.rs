@@ -92,7 +92,7 @@ pub enum Step {
 impl Exchange {
     fn new(pool: Arc<Pool>, call: Call, sender: Sender) -> Self {
         static CALLS: AtomicU64 = AtomicU64::new(0);
-        let by_number = || Affinity::of(CALLS.fetch_add(1, Relaxed).to_be_bytes());
+        let by_number = || Affinity::of_number(CALLS.fetch_add(1, Relaxed));
         let arrived = Instant::now();
         let max_wait = pool.setup.load().upstream.config.max_wait;
         Self {

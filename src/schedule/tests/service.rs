@@ -26,6 +26,8 @@ pub struct Rules {
 pub enum Headers {
     True,
     Constant,
+    /// Always those of an unspent budget of the usual size.
+    AlwaysFull,
     /// The count of requests falls by one for every 400.
     Sluggish,
     Absent,
@@ -76,6 +78,7 @@ impl Counters {
             Headers::True => (rules.requests - used, time),
             Headers::Sluggish => (rules.requests - 1 - used / 400, time),
             Headers::Constant => (42, 1.0),
+            Headers::AlwaysFull => (5999, 1200.0),
             Headers::Absent => return Feedback::default(),
         };
         Feedback {

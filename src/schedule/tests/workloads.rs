@@ -126,6 +126,17 @@ fn headers_that_are_absent_or_constant_cost_nothing() {
 }
 
 #[test]
+fn a_header_that_always_shows_a_full_budget_slows_nothing_under_a_higher_cap() {
+    let scenario = Scenario::new(1_000_000, 300.0).with(|it| {
+        (it.users, it.windows, it.jitter) = (1, 0.01, 0.0);
+        (it.rules.headers, it.rules.charge) = (Headers::AlwaysFull, 0.01);
+    });
+    for run in runs(scenario.load(Load::new(Workers(50), 0.005))) {
+        at_least(run.count(0, 0.0) as f64, 0.9 * 50.0 * 3.0 / 0.005);
+    }
+}
+
+#[test]
 fn a_tiny_budget_is_spent_whole() {
     for load in [quick_calls(), quick_calls().bulk()] {
         for run in runs(Scenario::new(5, 2.0).load(load)) {

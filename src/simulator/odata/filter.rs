@@ -160,7 +160,8 @@ impl Parser<'_> {
             self.any(depth + 1).filter(|_| self.take(")"))
         } else if let Some(test) = self.one_of(&FUNCTIONS) {
             let column = self.column(',')?;
-            Some(Filter::Test(column, test, self.value()?)).filter(|_| self.take(")"))
+            let value = self.value()?;
+            self.take(")").then_some(Filter::Test(column, test, value))
         } else {
             let column = self.column(' ')?;
             Some(Filter::Test(

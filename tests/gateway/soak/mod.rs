@@ -21,7 +21,7 @@ use tempfile::TempDir;
 use tokio::time::{sleep, sleep_until};
 
 use self::ledger::{Ledger, Name};
-use self::traffic::{Errand, Traffic};
+use self::traffic::{Errand, OPERATOR_KEY, Traffic};
 use self::watch::{Watch, descriptors};
 use self::weather::{SECOND, Weather};
 use crate::database::Database;
@@ -32,7 +32,7 @@ const SLOTS_A_USER: u64 = 3;
 const SERIAL_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Each caller repeats one errand, with pauses of about so many milliseconds.
-const CALLERS: [(Errand, u64); 21] = [
+const CALLERS: [(Errand, u64); 24] = [
     (Errand::Read, 200),
     (Errand::Read, 200),
     (Errand::LargePage, 1500),
@@ -42,6 +42,9 @@ const CALLERS: [(Errand, u64); 21] = [
     (Errand::LargeWrite, 4000),
     (Errand::IdempotentWrite, 500),
     (Errand::Batch, 700),
+    (Errand::Crowd, 5000),
+    (Errand::SoapWrite, 400),
+    (Errand::Operator, 2000),
     (Errand::HangUp, 400),
     (Errand::HangUp, 400),
     (Errand::Ticket, 400),
@@ -75,9 +78,9 @@ async fn mixed_calls_and_faults_lose_repeat_and_leak_nothing() {
 
     let settings = Settings {
         seed,
-        log: 500,
+        log: 1500,
         latency: ms(10),
-        requests: 600,
+        requests: 300,
         window: SECOND * 6,
         token_lifetime: SECOND * 20,
         ..Settings::default()
@@ -126,6 +129,10 @@ async fn mixed_calls_and_faults_lose_repeat_and_leak_nothing() {
     println!("writes {:?}, items {:?}", ledger.tally(), ledger.items);
     println!("{:?}\n{:?}", stats.total, stats.legacy);
 
+    let merged = gateway.metric(&["dvgate_merged_calls_total"]).await;
+    println!("merged {merged}");
+    assert!(merged > 0.0);
+
     let written = rows(&simulator).chain(watch.serial_writes);
     assert_eq!(ledger.broken(written), [""; 0]);
     assert_eq!(stats.legacy.overlaps, 0);
@@ -158,10 +165,13 @@ async fn mixed_calls_and_faults_lose_repeat_and_leak_nothing() {
 
 fn plan(users: usize, database: &Database) -> Plan {
     let top = format!("store = '{}'\njob_retention = '1m'", database.setting);
-    let pool = format!("concurrency = {SLOTS_A_USER}\nrequests = 600\nwindow = '6s'");
+    let pool = format!("concurrency = {SLOTS_A_USER}\nrequests = 300\nwindow = '6s'");
     let serial = format!("timeout = '{}s'\nsettle = '2s'", SERIAL_TIMEOUT.as_secs());
     let plan = Plan::users(users).top(&top).pool(&pool);
-    plan.pool("max_wait = '5s'").erp("{legacy}", &serial)
+    let operator = format!("[[caller]]\nname = 'ops'\nkey = '{OPERATOR_KEY}'\noperator = true");
+    plan.pool("max_wait = '5s'")
+        .erp("{legacy}", &serial)
+        .tables(&operator)
 }
 
 async fn repeat(traffic: &Traffic<'_>, errand: Errand, pause: u64, end: Instant, mut rng: Rng) {

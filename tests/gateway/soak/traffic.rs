@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use dvgate::simulator::{FAILING_VALUE, LATENCY_HEADER, Simulator};
 use fastrand::Rng;
+use futures_util::future::join_all;
 use http::Method;
 use parking_lot::Mutex;
 use reqwest::{RequestBuilder, Response};
@@ -12,12 +13,15 @@ use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 
 use super::ledger::{Ledger, Name, Promise};
-use crate::support::{Client, batch, header, ms, until};
+use crate::soap;
+use crate::support::{Client, batch, code_of, dvgate, header, ms, outcome, until};
 
 /// More than the gateway keeps in memory, and more than two sockets' buffers hold.
 const FILE_SIZE: usize = 12 << 20;
 const LARGE_BODY: usize = 3 << 20;
+const CROWD: usize = 320;
 const PAGE_ROWS: usize = 100;
+pub const OPERATOR_KEY: &str = "operator-key-0123456789abcdef01234567";
 const SERIAL: &str = "/erp/orders";
 
 #[derive(Clone, Copy, Debug)]
@@ -29,6 +33,10 @@ pub enum Errand {
     LargeWrite,
     IdempotentWrite,
     Batch,
+    /// More writes at once than the budget has, so that they are merged.
+    Crowd,
+    SoapWrite,
+    Operator,
     HangUp,
     Ticket,
     Keyed,
@@ -84,6 +92,12 @@ impl<'a> Traffic<'a> {
             Errand::SerialHangUp => self.write(SERIAL, 0, Some(patience)).await,
             Errand::IdempotentWrite => self.upsert().await,
             Errand::Batch => self.batch().await,
+            Errand::Crowd => {
+                let writes = (0..CROWD).map(|_| self.write("accounts", 0, None));
+                !join_all(writes).await.contains(&false)
+            }
+            Errand::SoapWrite => self.soap_write().await,
+            Errand::Operator => self.operate("list --limit 20").await,
             Errand::Keyed => self.keyed(patience).await,
             Errand::Ticket => self.tickets("accounts", 1).await,
             Errand::SerialTickets => self.tickets(SERIAL, 3).await,
@@ -130,6 +144,23 @@ impl<'a> Traffic<'a> {
             None => self.send(request).await,
         };
         self.promise(name, Promise::of(status(&answer)), "direct") || patience.is_some()
+    }
+
+    async fn soap_write(&self) -> bool {
+        let name = self.names(1)[0];
+        let request = soap::execute(self.gateway, &soap::create_in("account", &name.text()));
+        let answer = self.send(request).await;
+        self.promise(name, Promise::of(status(&answer)), "SOAP")
+    }
+
+    async fn operate(&self, arguments: &str) -> bool {
+        let mut command = dvgate(&format!("jobs {arguments}"));
+        command
+            .env("DVGATE_URL", self.gateway.origin())
+            .env("DVGATE_KEY", OPERATOR_KEY);
+        let (succeeded, said) = outcome(&mut command, "").await;
+        assert!(succeeded, "{arguments}: {said}");
+        true
     }
 
     /// It may run any number of times and leaves one row, even if its last try is refused.
@@ -243,14 +274,12 @@ impl<'a> Traffic<'a> {
     }
 
     async fn cancel_and_retry(&self, job: &Value) {
-        let path = format!("/_dvgate/jobs/{}", job["id"].as_str().unwrap());
-        let cancel = self.gateway.call(Method::DELETE, &path).send().await;
-        assert_eq!(cancel.unwrap().status(), 200);
+        let id = job["id"].as_str().unwrap();
+        self.operate(&format!("cancel {id}")).await;
         // An item that failed with a 500 may have been written, and a retry asks for it again.
         let items = self.items(job).await;
         if !items.iter().any(|item| item["status"] == 500) {
-            let retry = self.gateway.call(Method::POST, &format!("{path}/retry"));
-            assert_eq!(retry.send().await.unwrap().status(), 202);
+            self.operate(&format!("retry {id}")).await;
         }
     }
 
@@ -319,8 +348,14 @@ fn slow(request: RequestBuilder) -> RequestBuilder {
     request.header(LATENCY_HEADER, "80ms")
 }
 
+/// For a SOAP fault of the gateway's own, the status that it stands for.
 fn status(answer: &Option<Response>) -> Option<u16> {
-    answer.as_ref().map(|answer| answer.status().as_u16())
+    answer.as_ref().map(|answer| match code_of(answer) {
+        (500, "outcome_unknown" | "partly_executed") => 424,
+        (500, "queue_full" | "queue_timeout") => 429,
+        (500, "no_credential" | "upstream_unreachable") => 503,
+        (status, _) => status,
+    })
 }
 
 /// The body of a 200 that did not break off.

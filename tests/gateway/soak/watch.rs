@@ -27,8 +27,10 @@ impl Watch {
         let name = |call: &Received| Name::of(&serde_json::from_slice(&call.body).unwrap());
         self.serial_writes.extend(calls.iter().map(name));
         let requests = since(&mut self.last_request, simulator.requests());
+        // A job that reads `WhoAmI` in an outage names no version, and is counted like any call.
         let probes = requests
             .iter()
+            .filter(|it| it.headers.contains_key("odata-version"))
             .filter(|it| it.target.ends_with("WhoAmI") || it.target.ends_with(DELAY_PROBE));
         self.probes += probes.count() as u64;
         self.memory.push(gateway.memory("RssAnon"));

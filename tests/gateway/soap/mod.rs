@@ -45,9 +45,14 @@ fn pair(key: &str, value: &str) -> String {
 }
 
 fn create(name: &str) -> String {
+    create_in("lead", name)
+}
+
+pub fn create_in(table: &str, name: &str) -> String {
     let column = pair("name", name).replace("<b:value>", "<b:value i:type='string'>");
-    let lead = format!("<a:Attributes>{column}</a:Attributes><a:LogicalName>lead</a:LogicalName>");
-    message("Create", &pair("Target", &lead))
+    let row =
+        format!("<a:Attributes>{column}</a:Attributes><a:LogicalName>{table}</a:LogicalName>");
+    message("Create", &pair("Target", &row))
 }
 
 fn who_am_i() -> String {
@@ -68,7 +73,7 @@ fn post(client: &Client, path: &str, body: impl Into<reqwest::Body>) -> RequestB
     request.header(XML.0, XML.1).body(body)
 }
 
-fn execute(client: &Client, request: &str) -> RequestBuilder {
+pub fn execute(client: &Client, request: &str) -> RequestBuilder {
     post(client, PATH, envelope("", request))
 }
 

@@ -1,18 +1,18 @@
-//! What the commands ask of the operating system that only Unix does in this way.
+//! On Linux and macOS.
 
-use std::fs::{File, Permissions};
+use std::fs::{File, OpenOptions, Permissions};
 use std::io;
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-const OWNER_ONLY: u32 = 0o600;
+use super::Stop;
 
-/// Opens a file to read and write, creating it if need be, and shuts everyone but its owner out.
-pub fn open_private(path: &Path) -> io::Result<File> {
-    let mut options = File::options();
-    options.read(true).write(true).create(true).truncate(false);
+const OWNER_ONLY: u32 = 0o600;
+const SIGXFSZ: i32 = 25;
+
+pub(super) fn private(options: &mut OpenOptions, path: &Path) -> io::Result<File> {
     let file = options.mode(OWNER_ONLY).open(path)?;
     file.set_permissions(Permissions::from_mode(OWNER_ONLY))?;
     Ok(file)
@@ -24,6 +24,11 @@ pub fn sync_folder_of(path: &Path) -> io::Result<()> {
     File::open(path.parent().unwrap_or(&path))?.sync_all()
 }
 
+/// Raises the limit on open files towards `wanted`, never lowers it, and returns it.
+pub fn open_file_limit(wanted: u64) -> io::Result<u64> {
+    rlimit::increase_nofile_limit(wanted)
+}
+
 /// Ctrl-C and SIGTERM, which from here on no longer end the process.
 pub struct StopSignals {
     interrupt: Signal,
@@ -31,20 +36,32 @@ pub struct StopSignals {
 }
 
 impl StopSignals {
-    /// What a shell expects of a command that was interrupted.
-    pub const EXIT_STATUS: u8 = 130;
-
     pub fn catch() -> io::Result<Self> {
+        // Handled, a file at its size limit is a write error like a full disk.
+        let _ = signal(SignalKind::from_raw(SIGXFSZ))?;
         Ok(Self {
             interrupt: signal(SignalKind::interrupt())?,
             terminate: signal(SignalKind::terminate())?,
         })
     }
 
-    pub async fn next(&mut self) {
+    pub async fn next(&mut self) -> Stop {
         tokio::select! {
-            _ = self.interrupt.recv() => {}
-            _ = self.terminate.recv() => {}
+            _ = self.interrupt.recv() => Stop::Interrupt,
+            _ = self.terminate.recv() => Stop::Terminate,
         }
+    }
+}
+
+/// SIGHUP.
+pub struct ReloadSignals(Signal);
+
+impl ReloadSignals {
+    pub fn catch() -> io::Result<Self> {
+        signal(SignalKind::hangup()).map(Self)
+    }
+
+    pub async fn next(&mut self) {
+        self.0.recv().await;
     }
 }
