@@ -1,6 +1,11 @@
 # One replica on SQLite. Needs Kubernetes 1.30 or later, your image in place of `dvgate:0.1.0`, and:
 #   kubectl create secret generic dvgate --from-file=app1 --from-file=app2 --from-file=caller
 apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: dvgate
+---
+apiVersion: v1
 kind: ConfigMap
 metadata:
   name: dvgate
@@ -50,12 +55,16 @@ spec:
   strategy:
     type: Recreate
   selector:
-    matchLabels: &labels
+    matchLabels:
       app.kubernetes.io/name: dvgate
   template:
     metadata:
-      labels: *labels
+      labels:
+        app.kubernetes.io/name: dvgate
+        # Where Entra's workload identity is installed, this sets AZURE_FEDERATED_TOKEN_FILE.
+        azure.workload.identity/use: "true"
     spec:
+      serviceAccountName: dvgate
       # Longer than the preStop pause plus drain_timeout.
       terminationGracePeriodSeconds: 135
       automountServiceAccountToken: false

@@ -3,6 +3,11 @@
 #   kubectl create secret generic dvgate --from-file=app1 --from-file=app2 --from-file=caller --from-file=store
 # The file `store` holds the URL: postgres://dvgate:PASSWORD@HOST/dvgate?sslmode=verify-full
 apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: dvgate
+---
+apiVersion: v1
 kind: ConfigMap
 metadata:
   name: dvgate
@@ -54,8 +59,12 @@ spec:
       app.kubernetes.io/name: dvgate
   template:
     metadata:
-      labels: *labels
+      labels:
+        app.kubernetes.io/name: dvgate
+        # Where Entra's workload identity is installed, this sets AZURE_FEDERATED_TOKEN_FILE.
+        azure.workload.identity/use: "true"
     spec:
+      serviceAccountName: dvgate
       # Longer than the preStop pause plus drain_timeout.
       terminationGracePeriodSeconds: 135
       automountServiceAccountToken: false

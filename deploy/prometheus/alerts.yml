@@ -1,4 +1,4 @@
-# docs/operations.md says what to do at each.
+# docs/monitoring.md says what to do at each.
 groups:
   - name: dvgate
     rules:

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Puts each file of deploy/ through its own tool.
+# Puts each file of deploy/, and the release workflow, through its own tool.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 
@@ -39,6 +39,17 @@ for manifest in deploy/kubernetes/*.yaml; do
   "$tools/bin/kubernetes-validate" --strict "$manifest"
   yq --raw-output 'select(.kind == "ConfigMap").data["dvgate.toml"]' "$manifest" | check_config
 done
+
+echo "== Azure"
+# The package is built for an older .NET than the one that comes with it.
+DOTNET_ROLL_FORWARD=Major .ci/conda bicep bicep build deploy/azure/main.bicep --outdir "$scratch" 2>&1 | tee "$scratch/findings"
+# A build also lints, but exits with 0 after a warning, even one about a misspelt property.
+[[ ! -s $scratch/findings ]]
+cp "$scratch"/secrets/* "$scratch"
+check_config <deploy/azure/dvgate.toml
+
+echo "== Release workflow"
+.ci/conda actionlint actionlint .github/workflows/release.yml
 
 echo "== systemd"
 sed "s|/usr/local/bin/dvgate|$dvgate|" deploy/systemd/dvgate.service >"$scratch/dvgate.service"
