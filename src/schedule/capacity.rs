@@ -25,8 +25,9 @@ const UNEVENNESS: f64 = 3.0;
 const MOST_AHEAD: f64 = 4.0;
 /// Calls that exceed the fall of the header by this factor suggest several budgets.
 const SEVERAL: f64 = 1.25;
-/// The header must have fallen by this part of its top to say anything about the number of budgets.
-const TELLING_FALL: f64 = 0.02;
+/// The header says something about the budget once it has fallen by this part of its top, or by this many calls.
+const TELLING_PART: f64 = 0.02;
+const TELLING_CALLS: f64 = 120.0;
 
 #[derive(Debug, Default)]
 pub(super) struct Capacity {
@@ -142,7 +143,8 @@ impl Capacity {
         let fall = self.top - lowest;
         let has_room = lowest >= self.top / 4.0;
         self.slow = has_room && most > SEVERAL * fall;
-        if fall < TELLING_FALL * self.top || fewest > SEVERAL * MOST_BUDGETS * fall {
+        let telling = (TELLING_PART * self.top).min(TELLING_CALLS);
+        if fall < telling || fewest > SEVERAL * MOST_BUDGETS * fall {
             // A header that barely moves is not counting our calls.
             self.several = self.several.filter(|_| fewest < self.top);
             return;

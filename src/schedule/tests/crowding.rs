@@ -88,6 +88,18 @@ fn people_stay_fast_while_bulk_work_fills_the_database() {
 }
 
 #[test]
+fn a_large_budget_is_found_before_the_usual_one_slows_the_load() {
+    let unknown_budget = environment(24).with(|it| {
+        it.rules.requests = 60_000;
+        it.loads[0] = Load::new(Poisson(20.0), 0.02);
+        let limits = &mut it.settings.limits;
+        (limits.requests, limits.usual_requests) = (None, Some(6000));
+    });
+    let run = unknown_budget.load(callers()).run(0);
+    at_least(run.database_use(START..END), 0.85);
+}
+
+#[test]
 fn without_the_window_they_would_not() {
     for run in runs(environment(24).with(|it| it.settings.bulk_window = false)) {
         at_least(run.slowdown(START..END), 5.0);
