@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use bytes::Bytes;
 use tokio::sync::{Semaphore, SemaphorePermit, oneshot};
 
-const FOR_BODIES: usize = 64 << 20;
+const FOR_BODIES: usize = 48 << 20;
 const FOR_WORK: usize = 32 << 20;
 
 static TAKEN: AtomicUsize = AtomicUsize::new(0);
@@ -31,7 +31,7 @@ impl Use {
         match self {
             Self::SmallBody => FOR_BODIES,
             Self::LargeBody => FOR_BODIES - (8 << 20),
-            Self::ReadAhead => FOR_BODIES - (20 << 20),
+            Self::ReadAhead => FOR_BODIES - (16 << 20),
         }
     }
 }

@@ -15,7 +15,7 @@ use super::temp_file::TempFile;
 
 pub(super) const CHUNK: usize = 128 << 10;
 /// What a socket gets at a time while the memory budget is spent.
-const UNPAID_CHUNK: usize = 8 << 10;
+const UNPAID_CHUNK: usize = 4 << 10;
 
 /// A complete body. Clones and slices share it.
 #[derive(Clone, Debug, Default)]
