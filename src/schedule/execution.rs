@@ -35,6 +35,8 @@ const HISTORY: usize = 64;
 const HISTORY_SPAN: f64 = 0.3;
 /// Latency is averaged over about this many calls.
 const SAMPLES: u32 = 64;
+/// Answers that are less than this part of their latency apart came together.
+const TOGETHER: f64 = 0.01;
 
 #[derive(Debug, Default)]
 pub(super) struct Execution {
@@ -63,9 +65,14 @@ struct Latency {
 }
 
 impl Latency {
-    fn add(&mut self, latency: Seconds) {
+    /// `gap` is the time since the answer before.
+    fn add(&mut self, latency: Seconds, gap: Seconds) {
         self.samples = SAMPLES.min(self.samples + 1);
-        self.quick = latency.min(self.quick + (latency - self.quick) / f64::from(self.samples));
+        // Calls that a stall held up end together, and count as one.
+        if self.samples == 1 || gap > TOGETHER * latency {
+            self.quick += (latency - self.quick) / f64::from(self.samples);
+        }
+        self.quick = self.quick.min(latency);
         self.mean += (latency - self.mean) / f64::from(self.samples);
         self.mean_square += (latency * latency - self.mean_square) / f64::from(self.samples);
     }
@@ -178,9 +185,9 @@ impl Execution {
         if self.has_stalled(now, priority, unanswered) {
             self.meter.note_stall(now, self.budget.log.window());
         }
-        self.answered_at = now;
+        let gap = now - std::mem::replace(&mut self.answered_at, now);
         self.budget.log.add(departure.at, now, priority, latency);
-        self.latency[priority].add(latency);
+        self.latency[priority].add(latency, gap);
     }
 
     /// Slow calls also leave a silence, but they were old already when it began.

@@ -388,7 +388,9 @@ fn after_a_restart_without_headers_the_execution_budget_is_learned_anew() {
 
 #[test]
 fn a_stall_of_the_machine_draws_no_throttle() {
-    for (at, length) in [(0.3, 1.0), (2.0, 0.3), (4.1, 1.0), (6.0, 2.0), (7.5, 5.0)] {
+    let short = [(0.2, 0.15), (4.15, 0.1)];
+    let long = [(0.3, 1.0), (2.0, 0.3), (4.1, 1.0), (6.0, 2.0), (7.5, 5.0)];
+    for (at, length) in short.into_iter().chain(long) {
         for service_too in [false, true] {
             let stalling = Scenario::new(6000, 4.0).with(|it| {
                 (it.users, it.windows, it.jitter) = (1, 5.0, 0.0);

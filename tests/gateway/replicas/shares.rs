@@ -63,7 +63,10 @@ async fn three_keep_to_the_execution_budget() {
         latency: ms(100),
         ..Settings::default()
     };
-    neither_one_nor_three_are_throttled(settings, Plan::users(1).pool("window = '4s'"), 600).await;
+    // Three times what the budget carries. With 52, the calls in flight would be a third of this small
+    // budget, and a busy machine alone could make them overdraw it.
+    let plan = Plan::users(1).pool("window = '4s'\nconcurrency = 12");
+    neither_one_nor_three_are_throttled(settings, plan, 600).await;
 }
 
 #[tokio::test]
