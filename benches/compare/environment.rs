@@ -66,10 +66,11 @@ pub async fn budgets(contenders: &[Contender]) -> Result<()> {
         ("Three budgets of 6,000 a user, met at random", 3, 6000),
         ("One budget of 8,000 a user", 1, 8000),
     ] {
-        let workload = Workload::new([Load::new(Workers(100), 0.005)]).with(|it| {
+        let workload = Workload::new([Load::new(Workers(100), 0.002)]).with(|it| {
             it.service.servers = NonZeroU16::new(servers).unwrap_or(NonZeroU16::MIN);
             it.service.requests = requests;
             it.service.window = Duration::from_secs_f64(2.0 * WINDOW);
+            it.service.execution = 4 * it.service.window;
             it.pool = format!("window = '{}s'", 2.0 * WINDOW);
             (it.users, it.measured) = (2, 0.0..4.0 * WINDOW);
         });
