@@ -4,6 +4,8 @@ use std::cell::RefCell;
 use std::convert::Infallible;
 use std::io::{self, Read};
 
+use serde::Deserialize;
+use serde::de::IgnoredAny;
 use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
 use tokio::task::spawn_blocking;
@@ -70,6 +72,16 @@ impl<R: Read> Read for Metered<'_, R> {
 
 /// The rows of a bulk message, or `None` if its body is not one.
 pub async fn count_rows(body: &Payload) -> Option<usize> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "PascalCase")]
+    struct Message {
+        targets: Vec<IgnoredAny>,
+    }
+    // For a small body, the trip to another thread costs more than the parsing.
+    if let Some(whole) = body.in_memory() {
+        let message = serde_json::from_slice::<Message>(whole);
+        return message.ok().map(|it| it.targets.len());
+    }
     let counted = each_item(body, rows(), (), |(), _| Ok::<_, Infallible>(())).await;
     counted.ok()?.0.ok()?.try_into().ok()
 }
