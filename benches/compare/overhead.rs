@@ -13,8 +13,8 @@ const BOTH: Cores = Cores(Some("0,1"));
 const LOAD: Cores = Cores(Some("1"));
 const PATH: &str = "/api/data/v9.2/accounts?$top=5";
 const CONNECTIONS: usize = 64;
-/// HAProxy wants two descriptors a connection, and 20,000 is a common limit.
-const HAPROXY_CROWD: usize = CONNECTIONS + 9_000;
+/// wrk opens all before it sends a key on any, and dvgate keeps about 4,000 such connections.
+const CROWD: usize = CONNECTIONS + 3_000;
 /// The proxies take turns, so that a slow moment of the machine hits them alike.
 const ROUNDS: usize = 7;
 const SECONDS: u64 = 3;
@@ -156,16 +156,16 @@ pub async fn run() -> Result<()> {
         Entrant::new("dvgate", gateway(PROXY, 5, "").await?),
         Entrant::new("dvgate, 100 credentials", gateway(PROXY, 100, "").await?),
         Entrant {
-            connections: CONNECTIONS + 10_000,
+            connections: CROWD,
             ..Entrant::new(
-                "dvgate, 10,000 calls waiting",
+                "dvgate, 3,000 calls waiting",
                 gateway(PROXY, 1, &queueing).await?,
             )
         },
         Entrant {
-            connections: HAPROXY_CROWD,
+            connections: CROWD,
             ..Entrant::new(
-                "HAProxy, 9,000 calls waiting",
+                "HAProxy, 3,000 calls waiting",
                 haproxy(
                     PROXY,
                     &format!("server service {} maxconn {CONNECTIONS}", upstream.address),
