@@ -110,10 +110,12 @@ impl<'a> Attribute<'a> {
         let (name, rest) = xml.split_once('=')?;
         let quote = rest.trim_start().matches(['\'', '"']).next()?;
         let (value, rest) = rest.trim_start().strip_prefix(quote)?.split_once(quote)?;
-        Some(Self {
+        let text = &xml[..xml.len() - rest.len()];
+        // XML allows none there, so the tag was never closed and this is another.
+        (!text.contains('<')).then_some(Self {
             name: name.trim_end(),
             value,
-            text: &xml[..xml.len() - rest.len()],
+            text,
         })
     }
 }
@@ -134,6 +136,7 @@ mod tests {
             )
         );
         assert_eq!(later_page("<fetching>", 1, None), None);
+        assert_eq!(later_page("<fetch <entity name='a'/>", 1, None), None);
     }
 
     #[test]
