@@ -8,11 +8,10 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::fault::Fault;
-use super::text::{after, is_one_of, mentions};
+use super::text::{is_one_of, mentions};
 use super::{prefer, target};
 
-const NAMESPACE: &str = "Microsoft.Dynamics.CRM.";
-const ROW_DETAILS: &str = "BulkApiErrorDetails";
+pub(super) const ROW_DETAILS: &str = "BulkApiErrorDetails";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Message {
@@ -25,8 +24,7 @@ impl Message {
     /// The bulk message that `target` calls, if any.
     pub fn of(target: &str) -> Option<Self> {
         let path = target::decoded_path(target.as_bytes());
-        let action = target::last_segments(&path).1;
-        let action = after(action, NAMESPACE).unwrap_or(action);
+        let action = target::unqualified(target::last_segments(&path).1);
         let action = action.strip_suffix(b"()").unwrap_or(action);
         [
             ("CreateMultiple", Self::Create),

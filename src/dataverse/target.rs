@@ -50,8 +50,12 @@ pub(super) fn is_current_organization(target: &str) -> bool {
     let path = decoded_path(target.as_bytes());
     let mut segments = path.split(|&byte| byte == b'/').filter(|it| !it.is_empty());
     let below_root = segments.nth(3).unwrap_or_default();
-    let name = after(below_root, "Microsoft.Dynamics.CRM.").unwrap_or(below_root);
-    after(name, "RetrieveCurrentOrganization").is_some()
+    after(unqualified(below_root), "RetrieveCurrentOrganization").is_some()
+}
+
+/// An action or a function can be named with or without its namespace.
+pub(super) fn unqualified(name: &[u8]) -> &[u8] {
+    after(name, "Microsoft.Dynamics.CRM.").unwrap_or(name)
 }
 
 /// A property's raw content, such as a file.

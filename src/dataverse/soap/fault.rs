@@ -8,6 +8,7 @@ use quick_xml::escape::escape;
 use super::error::EnvelopeError;
 use super::names::{CONTRACTS, INSTANCE, PAIRS, SERIALIZATION, SOAP};
 use super::xml::Cursor;
+use crate::dataverse::bulk::ROW_DETAILS;
 use crate::dataverse::fault::{Fault, parse_code};
 
 /// The outer fault of an answer. An `InnerFault`, or an item's in a batch, is about something else.
@@ -81,7 +82,7 @@ impl SoapFault {
                 "key" => {
                     let key = xml.text()?;
                     is_wait = key.eq_ignore_ascii_case("Retry-After");
-                    self.blames_rows |= key.ends_with("BulkApiErrorDetails");
+                    self.blames_rows |= key.ends_with(ROW_DETAILS);
                 }
                 "value" if is_wait => self.retry_after = duration(xml.text()?),
                 _ => xml.skip()?,
