@@ -29,5 +29,5 @@ pub use links::Links;
 pub use operation::Operation;
 pub use privilege::{Privilege, Privileges, writes};
 pub use refusal::{Exclusion, Refusal, throttle_among};
-pub use rewrite::{AnswerRewriter, RequestRewriter};
+pub use rewrite::{AnswerRewriter, RequestRewriter, room_for};
 pub use target::{is_batch, is_plain_batch};

@@ -149,3 +149,8 @@ impl Format {
         }
     }
 }
+
+/// Room for what a chunk is rewritten to, though its links may grow.
+pub fn room_for(chunk: &[u8]) -> Vec<u8> {
+    Vec::with_capacity(chunk.len() + chunk.len() / 8 + 128)
+}

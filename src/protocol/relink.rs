@@ -8,7 +8,7 @@ use http_body::Body as _;
 use http_body_util::BodyExt;
 
 use super::kind::Protocol;
-use crate::dataverse::{AnswerRewriter, Links};
+use crate::dataverse::{AnswerRewriter, Links, room_for};
 
 impl Protocol {
     /// `target` is that of the call.
@@ -52,7 +52,7 @@ impl Protocol {
 }
 
 fn rewritten(rewriter: &mut AnswerRewriter, chunk: &[u8]) -> Vec<u8> {
-    let mut out = Vec::with_capacity(chunk.len() + 128);
+    let mut out = room_for(chunk);
     rewriter.push(chunk, &mut out);
     out
 }

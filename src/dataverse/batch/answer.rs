@@ -95,7 +95,7 @@ impl Found {
     fn note(&mut self, piece: Piece) {
         match piece {
             Piece::Frame(bytes) => self.position += bytes.len() as u64,
-            Piece::Envelope(head) => {
+            Piece::Envelope(head) | Piece::SameEnvelope(head) => {
                 self.position += head.0.len() as u64;
                 self.begun += usize::from(!head.get("content-type").is_some_and(is_multipart));
             }

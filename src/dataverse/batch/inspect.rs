@@ -31,7 +31,6 @@ pub struct BatchSummary {
 #[derive(Debug)]
 pub(super) struct Inspection {
     pub so_far: Result<BatchSummary, BatchError>,
-    last_envelope: Vec<u8>,
     last_headers: Vec<u8>,
 }
 
@@ -39,7 +38,6 @@ impl Inspection {
     pub fn new() -> Self {
         Self {
             so_far: Ok(BatchSummary::default()),
-            last_envelope: Vec::new(),
             last_headers: Vec::new(),
         }
     }
@@ -53,14 +51,7 @@ impl Inspection {
     fn try_add(&mut self, piece: &Piece) -> Result<(), BatchError> {
         let summary = self.so_far.as_mut().map_err(|error| *error)?;
         match *piece {
-            Piece::Envelope(head) if head.0 != self.last_envelope => {
-                let units = summary.units;
-                summary.add_envelope(head)?;
-                // One that opens a change set counts each time.
-                if summary.units == units {
-                    head.0.clone_into(&mut self.last_envelope);
-                }
-            }
+            Piece::Envelope(head) => summary.add_envelope(head)?,
             Piece::Message(head) => {
                 let (line, headers) = head.split_first();
                 summary.add_request_line(line)?;
@@ -71,7 +62,7 @@ impl Inspection {
             }
             Piece::Doubt(doubt) => return Err(doubt),
             Piece::ChangeSetEnd => summary.in_change_set = false,
-            Piece::Envelope(_) | Piece::Frame(_) | Piece::Body(_) | Piece::End => {}
+            Piece::SameEnvelope(_) | Piece::Frame(_) | Piece::Body(_) | Piece::End => {}
         }
         Ok(())
     }

@@ -75,7 +75,7 @@ impl Parts {
             self.inspection.add(&piece);
         }
         match piece {
-            Piece::Frame(bytes) => out.extend_from_slice(bytes),
+            Piece::Frame(bytes) | Piece::SameEnvelope(Head(bytes)) => out.extend_from_slice(bytes),
             Piece::Envelope(head) => {
                 // A length here would span the links that change below.
                 head.lines()

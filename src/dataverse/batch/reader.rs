@@ -22,6 +22,8 @@ pub(super) enum Piece<'a> {
     Frame(&'a [u8]),
     /// The MIME headers of a part or change set.
     Envelope(Head<'a>),
+    /// Those of a part, where they repeat an earlier part's and state no length.
+    SameEnvelope(Head<'a>),
     /// The start line and headers of a part's request or response.
     Message(Head<'a>),
     /// More of that message's body. Its last line end belongs to the boundary.
@@ -62,6 +64,8 @@ pub(super) struct Reader {
     place: Place,
     head: Vec<u8>,
     line_start: usize,
+    /// Most parts have the same MIME headers, which need reading only once.
+    known_envelope: Vec<u8>,
     previous: u8,
     position: u64,
     closed: bool,
@@ -75,6 +79,7 @@ impl Reader {
             place: Place::Preamble,
             head: Vec::new(),
             line_start: 0,
+            known_envelope: Vec::new(),
             previous: b'\n',
             position: 0,
             closed: false,
@@ -190,13 +195,7 @@ impl Reader {
         while !text.is_empty() {
             let doubt = match self.place {
                 Place::Envelope | Place::Message => {
-                    text = match self.whole_head(text) {
-                        Some((head, rest)) => {
-                            self.emit_head(head, emit);
-                            rest
-                        }
-                        None => self.add_line(text, emit),
-                    };
+                    text = self.read_head(text, emit);
                     continue;
                 }
                 Place::Body => return emit(Piece::Body(text)),
@@ -211,6 +210,28 @@ impl Reader {
                 .for_each(|doubt| emit(Piece::Doubt(doubt)));
             return emit(Piece::Frame(text));
         }
+    }
+
+    /// Reads a head, or one more line of it, and returns the rest.
+    fn read_head<'t>(&mut self, text: &'t [u8], emit: &mut impl FnMut(Piece)) -> &'t [u8] {
+        let (is_envelope, known) = (self.place == Place::Envelope, &self.known_envelope);
+        if is_envelope
+            && self.head.is_empty()
+            && !known.is_empty()
+            && let Some(rest) = text.strip_prefix(known.as_slice())
+        {
+            emit(Piece::SameEnvelope(Head(known)));
+            self.place = Place::Message;
+            return rest;
+        }
+        let Some((head, rest)) = self.whole_head(text) else {
+            return self.add_line(text, emit);
+        };
+        self.emit_head(head, emit);
+        if is_envelope && self.place == Place::Message && head.get("content-length").is_none() {
+            head.0.clone_into(&mut self.known_envelope);
+        }
+        rest
     }
 
     /// A head that lies wholly in `text` needs no copy. Returns it, and what follows it.

@@ -11,7 +11,7 @@ use hyper::body::Incoming;
 use tokio::time::timeout;
 
 use super::limits::{MAX_BODY, MAX_SPLIT_BODY};
-use crate::dataverse::{BatchError, BatchSummary, Links, RequestRewriter};
+use crate::dataverse::{BatchError, BatchSummary, Links, RequestRewriter, room_for};
 use crate::wire::{Code, Payload, Problem, Spool, Target, TempUse, gzip};
 
 const STALL: Duration = Duration::from_secs(60);
@@ -100,7 +100,7 @@ impl Intake {
         let Some(rewriter) = &mut self.rewriter else {
             return Ok(chunk);
         };
-        let mut rewritten = Vec::with_capacity(chunk.len());
+        let mut rewritten = room_for(&chunk);
         rewriter.push(&chunk, &mut rewritten)?;
         Ok(rewritten.into())
     }
