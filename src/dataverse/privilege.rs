@@ -61,13 +61,12 @@ impl Privilege {
         if name.starts_with(b"@") {
             return None;
         }
+        let letters = name.iter().filter(|byte| byte.is_ascii_alphanumeric());
+        let letters = letters.map(u8::to_ascii_lowercase);
+        let first = letters.clone().next()?;
         OPENINGS.into_iter().find_map(|(opening, privilege)| {
-            let letters = name.iter().filter(|byte| byte.is_ascii_alphanumeric());
-            letters
-                .map(u8::to_ascii_lowercase)
-                .take(opening.len())
-                .eq(opening.bytes())
-                .then_some(privilege)
+            let opens = || letters.clone().take(opening.len()).eq(opening.bytes());
+            (opening.as_bytes()[0] == first && opens()).then_some(privilege)
         })
     }
 }

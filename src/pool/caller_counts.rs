@@ -1,8 +1,8 @@
 //! What each caller has sent through each pool.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use parking_lot::RwLock;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
@@ -61,7 +61,7 @@ impl CallerCounts {
 
     /// By caller, over all pools, since the start.
     pub fn operations(&self) -> ByName<u64> {
-        let mut sums = ByName::new();
+        let mut sums = ByName::default();
         for (caller, series) in self.series.read().values().flatten() {
             *sums.entry(caller.clone()).or_default() += series.operations.get();
         }

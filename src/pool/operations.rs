@@ -1,10 +1,10 @@
 //! Each caller's operations of the day, kept in the store so that they hold over restarts and replicas.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
+use foldhash::HashMap;
 use tokio::sync::Mutex;
 
 use super::caller_counts::CallerCounts;

@@ -88,8 +88,11 @@ impl<W> Queue<W> {
             lane,
             place: Place(0),
         };
-        let found = calls.range(from..).next();
-        Some(found.or_else(|| calls.first_key_value())?.1.candidate)
+        let found = match *calls.last_key_value()?.0 < from {
+            true => calls.first_key_value(),
+            false => calls.range(from..).next(),
+        };
+        Some(found?.1.candidate)
     }
 
     /// One caller's calls, in their order.

@@ -1,11 +1,11 @@
 //! Counts each request once, and writes its line of the access log.
 
-use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use axum::response::Response;
+use foldhash::HashMap;
 use http::{HeaderMap, HeaderName, Method, Request, Uri};
 use parking_lot::RwLock;
 use prometheus_client::encoding::{EncodeLabelSet, EncodeMetric, MetricEncoder};

@@ -446,14 +446,12 @@ impl Exchange {
         let Effort {
             queue, upstream, ..
         } = self.effort();
-        let (queue, upstream) = (queue.as_micros(), upstream.as_micros());
-        let timing = format!(
-            "queue;dur={}.{}, upstream;dur={}.{}",
-            queue / 1000,
-            queue / 100 % 10,
-            upstream / 1000,
-            upstream / 100 % 10,
-        );
+        let mut timing = String::with_capacity(48);
+        for (name, time) in [("queue;dur=", queue), (", upstream;dur=", upstream)] {
+            let (mut digits, tenths) = (itoa::Buffer::new(), time.as_micros() as u64 / 100);
+            timing.extend([name, digits.format(tenths / 10), "."]);
+            timing += digits.format(tenths % 10);
+        }
         HeaderValue::try_from(timing).expect("digits and letters are a valid header")
     }
 }

@@ -1,6 +1,6 @@
 //! Finds the callers that load data although nobody has marked them `bulk`.
 
-use std::collections::HashMap;
+use foldhash::HashMap;
 
 use super::window::BulkWindow;
 use crate::schedule::clock::{ALREADY, Seconds};
