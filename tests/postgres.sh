@@ -81,8 +81,8 @@ with() {
 
 suites() {
   cargo test --locked --test gateway -- --include-ignored --skip replicas:: --skip jobs::disk:: --skip jobs::memory:: --test-threads 4 store:: jobs:: usage::
-  # These mostly wait, for windows and leases to run out.
-  cargo test --locked --test gateway -- --ignored --test-threads 4 replicas::
+  # Each runs up to four gateways under load against the real clock, so more at once starve each other.
+  cargo test --locked --test gateway -- --ignored --test-threads 2 replicas::
 }
 
 case ${1-} in
