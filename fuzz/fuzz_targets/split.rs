@@ -21,7 +21,8 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         result.map(|_| items)
     };
     let json = input.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(input);
-    let whole: Option<Vec<&RawValue>> = match json.iter().find(|byte| !b" \t\r\n".contains(byte)) {
+    let json = json.trim_ascii_start();
+    let whole: Option<Vec<&RawValue>> = match json.first() {
         None => None,
         Some(b'[') => serde_json::from_slice(json).ok(),
         Some(_) => {

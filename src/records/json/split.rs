@@ -98,7 +98,7 @@ fn open<E>(mut input: impl Read) -> Result<(u8, BufReader<impl Read>), SplitErro
     let first = loop {
         match *input.fill_buf()?.first().ok_or(InputError::Empty)? {
             b'\n' => (lines, columns) = (lines + 1, 0),
-            b' ' | b'\t' | b'\r' => columns += 1,
+            blank if blank.is_ascii_whitespace() => columns += 1,
             first => break first,
         }
         input.consume(1);

@@ -34,6 +34,7 @@ fn items_keep_their_bytes_however_the_file_was_saved() {
     for (on, input) in [
         ("*", format!("[{a},{b}]")),
         ("*", format!("\u{feff}\r\n [\r\n {a} ,\r\n {b}\r\n]\r\n")),
+        ("*", format!("\x0C\n[{a},\n{b}]")),
         ("*", format!("{a}\n{b}")),
         ("*", format!("\u{feff}\r\n{a} \r\n\r\n \t\r\n {b}\r\n")),
         (
