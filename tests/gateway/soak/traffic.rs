@@ -212,6 +212,8 @@ impl<'a> Traffic<'a> {
         let state = match status {
             204 => "succeeded",
             424 => "unknown",
+            // An error that is not the service's own does not show that the write failed.
+            500 if !header(&first, "content-type").contains("json") => "unknown",
             _ => "failed",
         };
         self.ended(name, &json!({ "state": state, "status": status }), "keyed")
