@@ -93,7 +93,9 @@ async fn a_latecomer_gets_its_part_of_the_execution_budget() {
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
 async fn slots_follow_the_load_and_an_idle_replica_answers_at_once() {
-    let cluster = Cluster::start(3, without_headers(800), Plan::users(1)).await;
+    // Else the caller would count as a loader, and the bulk window would decide what is in flight.
+    let plan = Plan::users(1).caller("priority = 'interactive'");
+    let cluster = Cluster::start(3, without_headers(800), plan).await;
     let mut load = cluster.load(40, "WhoAmI");
     sleep(secs(2)).await;
     for (busy, idle) in [(0, 1), (2, 0)] {
