@@ -24,7 +24,7 @@ use crate::pool::{Call, Pool};
 use crate::protocol::Protocol;
 use crate::records::json::SplitOn;
 use crate::store::{
-    self, Accepted, ITEM_BYTES, IdempotencyKey, JOB_BYTES, Job, Kind, NewJob, OnError, StoreError,
+    self, Accepted, IdempotencyKey, JOB_BYTES, Job, Kind, NewJob, OnError, StoreError,
 };
 use crate::wire::{Code, Problem};
 
@@ -109,18 +109,17 @@ impl Jobs {
             fit_for_items(&mut request, Protocol::of(&config))?;
         }
         let (request, input_bytes) = (request.encode(), call.body.len());
-        let admit = |usage| {
-            self.0
-                .admission
-                .admit_job(&call.caller, usage, proposal.backlog)
-        };
         let stored_bytes = JOB_BYTES + request.len() as u64 + input_bytes;
-        let for_input = admit(Usage {
+        let usage = Usage {
             jobs: 1,
             input_bytes,
             stored_bytes,
-        })
-        .await;
+        };
+        let for_input = self
+            .0
+            .admission
+            .admit_job(&call.caller, usage, proposal.backlog)
+            .await;
         if let (Err(refusal), None) = (&for_input, key) {
             return Err((*refusal).into());
         }
@@ -146,11 +145,8 @@ impl Jobs {
                 hash: digest([call.caller.as_bytes(), key]).finalize().into(),
                 fingerprint: fingerprint.finalize().into(),
             });
-        let for_items = Usage {
-            stored_bytes: u64::from(total) * ITEM_BYTES,
-            ..Usage::default()
-        };
-        let room = async { Ok::<_, Refusal>([for_input?, admit(for_items).await?]) };
+        let for_items = self.0.admission.admit_items(&call.caller, total);
+        let room = async { Ok::<_, Refusal>([for_input?, for_items.await?]) };
         let room = match room.await {
             Ok(room) => room,
             Err(refusal) => return Ok(Preparation::Refused(refusal.into(), key)),

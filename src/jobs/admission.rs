@@ -178,7 +178,17 @@ impl Admission {
         if self.is_due(caller, usage, limit) {
             self.count(caller).await;
         }
-        self.admit(caller, usage, Some(limit)).await
+        self.admit(caller, usage, Some(limit), Portion::NewWork)
+            .await
+    }
+
+    /// Room for the items of a job that has its place in the backlog already.
+    pub async fn admit_items(&self, caller: &Arc<str>, items: u32) -> Result<Admitted, Refusal> {
+        let usage = Usage {
+            stored_bytes: u64::from(items) * ITEM_BYTES,
+            ..Usage::default()
+        };
+        self.admit(caller, usage, None, Portion::NewWork).await
     }
 
     /// Waits a while for room, but only once for all the answers of a shortage.
@@ -191,7 +201,7 @@ impl Admission {
             self.count(caller).await;
         }
         loop {
-            let admitted = self.admit(caller, usage, None).await;
+            let admitted = self.admit(caller, usage, None, Portion::AcceptedWork).await;
             let waited = {
                 let mut ledger = self.ledger.lock();
                 let since = &mut ledger.account(caller).answers_wait_since;
@@ -207,17 +217,17 @@ impl Admission {
         }
     }
 
-    /// Without a `limit`, it is for a job that has been accepted.
     async fn admit(
         &self,
         caller: &Arc<str>,
         usage: Usage,
         limit: Option<BacklogLimit>,
+        portion: Portion,
     ) -> Result<Admitted, Refusal> {
-        let mut admitted = self.try_admit(caller, usage, limit);
+        let mut admitted = self.try_admit(caller, usage, limit, portion);
         if admitted.is_err() {
             self.count(caller).await;
-            admitted = self.try_admit(caller, usage, limit);
+            admitted = self.try_admit(caller, usage, limit, portion);
         }
         match &admitted {
             Ok(_) if let Some(refusals) = self.outage.ended() => {
@@ -236,6 +246,7 @@ impl Admission {
         caller: &Arc<str>,
         usage: Usage,
         limit: Option<BacklogLimit>,
+        portion: Portion,
     ) -> Result<Admitted, Refusal> {
         let disk = self.store.disk();
         let mut ledger = self.ledger.lock();
@@ -244,7 +255,6 @@ impl Admission {
         let held = account.written + account.being_written;
         limit.map_or(Ok(()), |limit| (held + usage).check(limit))?;
         if let Some(room) = room {
-            let portion = limit.map_or(Portion::AcceptedWork, |_| Portion::NewWork);
             room.admit(held.stored_bytes, usage.stored_bytes, portion)?;
         }
         account.being_written = account.being_written + usage;
@@ -311,7 +321,19 @@ impl Admission {
         (ledger.promised, ledger.reusable) =
             (ledger.promised - promised_before + promised, reusable);
         let account = ledger.account(caller);
-        account.written = account.written - written_before + counted;
+        // The count may or may not include the jobs that were being written meanwhile. So it only
+        // bounds the figures, and those that lie within the bounds stand.
+        let (least, most) = (
+            counted - account.being_written,
+            account.written - written_before + counted,
+        );
+        account.written = Usage {
+            stored_bytes: most.stored_bytes,
+            ..account
+                .written
+                .combine(least, u64::max)
+                .combine(most, u64::min)
+        };
         Ok(())
     }
 }
