@@ -77,10 +77,16 @@ async fn fifty_kills_lose_no_job_and_repeat_no_write() {
         stored(plan, &database).toml(&simulator),
     );
     let (mut rng, mut next, mut work) = (fastrand::Rng::with_seed(5), 0, Vec::new());
-    for _ in 0..KILLS {
+    for round in 0..KILLS {
         let mut gateway = Process::serve(folder.path(), &toml).await;
         let life = ms(rng.u64(..250));
+        let writes = || simulator.stats().total.writes;
+        let (before, give_up) = (writes(), std::time::Instant::now() + ms(2000));
         let kill = async {
+            // On a busy machine every life could end before its first write, so some wait for one.
+            while round % 10 == 0 && writes() == before && std::time::Instant::now() < give_up {
+                tokio::time::sleep(ms(1)).await;
+            }
             tokio::time::sleep(life).await;
             gateway.signal("KILL").await;
         };
