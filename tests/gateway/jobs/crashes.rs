@@ -81,12 +81,12 @@ async fn fifty_kills_lose_no_job_and_repeat_no_write() {
         let mut gateway = Process::serve(folder.path(), &toml).await;
         let life = ms(rng.u64(..250));
         let writes = || simulator.stats().total.writes;
-        let (before, give_up) = (writes(), std::time::Instant::now() + ms(2000));
+        let (before, began) = (writes(), std::time::Instant::now());
         let kill = async {
             // On a busy machine every life could end before its first write, so some wait for one.
-            while round % 10 == 0 && writes() == before && std::time::Instant::now() < give_up {
-                tokio::time::sleep(ms(1)).await;
-            }
+            let may_go =
+                async || round % 10 != 0 || writes() > before || began.elapsed() > ms(2000);
+            until("a write", may_go).await;
             tokio::time::sleep(life).await;
             gateway.signal("KILL").await;
         };
